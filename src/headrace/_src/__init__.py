@@ -1,0 +1,1 @@
+"""Everything private. See docs/architecture.md for the layers."""

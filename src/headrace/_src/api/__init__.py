@@ -1,0 +1,1 @@
+"""Public functions: TensorFlow's signatures and argument handling, over the ops."""

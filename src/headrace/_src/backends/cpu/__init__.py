@@ -1,0 +1,1 @@
+"""Native code for the host's CPU, through LLVM."""

@@ -1,0 +1,1 @@
+"""Types, shapes, errors and settings that every other layer uses."""

@@ -1,0 +1,49 @@
+"""Where in the user's program an op was created."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_LIBRARIES = ("site-packages", "dist-packages", "<frozen ", os.path.dirname(os.__file__) + os.sep)
+_DEPTH = 32
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.line).strip()
+        place = f'  File "{self.file}", line {self.line}, in {self.function}'
+        return f"{place}\n    {text}" if text else place
+
+
+Stack = tuple[Frame, ...]
+
+
+def capture() -> Stack:
+    """Returns the calling frames that lie outside headrace, innermost first."""
+    frames: list[Frame] = []
+    frame = sys._getframe().f_back
+    while frame is not None and len(frames) < _DEPTH:
+        code = frame.f_code
+        if not code.co_filename.startswith(_PACKAGE):
+            frames.append(Frame(code.co_filename, frame.f_lineno, code.co_name))
+        frame = frame.f_back
+    return tuple(frames)
+
+
+def user_frame(stack: Stack) -> Frame | None:
+    """Returns the innermost frame outside installed libraries, or failing that the innermost."""
+    own = (frame for frame in stack if not any(mark in frame.file for mark in _LIBRARIES))
+    return next(own, stack[0] if stack else None)
+
+
+def describe(stack: Stack) -> str:
+    """Shows the user's line and, when a library made the op for them, the library's line too."""
+    return "\n".join(map(str, dict.fromkeys((user_frame(stack), stack[0])))) if stack else ""

@@ -1,0 +1,20 @@
+"""Every call from the core into a later layer. Each target is imported when first called."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "get_item": "ops.slicing",  # (tensor, key): `tensor[key]`.
+    "run_graph": "runtime.executor",  # (graph, arrays): the arrays of the graph's outputs.
+    "accelerate": "runtime.eager",  # (record, run): `run`, or a faster equal, for calls like this one.
+    "entry": "core.dispatch",  # (op): the function that applies it.
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(name)
+    globals()[name] = getattr(importlib.import_module(f"headrace._src.{_HOMES[name]}"), name)
+    return globals()[name]

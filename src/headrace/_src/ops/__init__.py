@@ -1,0 +1,1 @@
+"""The ops, one file a family: signature, shape rule, body and gradient side by side."""

@@ -1,0 +1,1 @@
+"""Variables, gradients, control flow, tf.function and AutoGraph."""

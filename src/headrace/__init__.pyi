@@ -1,3 +1,10 @@
+from headrace import (
+    initializers as initializers,
+    keras as keras,
+    losses as losses,
+    metrics as metrics,
+    optimizers as optimizers,
+)
 from headrace._src.base.dtypes import (
     DType as DType,
     as_dtype as as_dtype,
@@ -36,3 +43,4 @@ from headrace._src.core.graph import Graph as Graph
 from headrace._src.core.indexed_slices import IndexedSlices as IndexedSlices
 from headrace._src.core.operation import Operation as Operation
 from headrace._src.core.tensor import Tensor as Tensor
+from headrace._src.hosting.private import internal as __internal__

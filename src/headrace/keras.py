@@ -1,0 +1,7 @@
+"""`tf.keras` is the real Keras 3, running its own TensorFlow backend on headrace."""
+
+import sys as _sys
+
+from headrace._src.hosting.alias import load_keras as _load_keras
+
+_sys.modules[__name__] = _load_keras()

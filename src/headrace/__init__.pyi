@@ -4,6 +4,7 @@ from headrace import (
     losses as losses,
     metrics as metrics,
     optimizers as optimizers,
+    train as train,
 )
 from headrace._src.base.dtypes import (
     DType as DType,

@@ -3,6 +3,7 @@ from headrace import (
     keras as keras,
     losses as losses,
     metrics as metrics,
+    nest as nest,
     optimizers as optimizers,
     train as train,
 )
@@ -44,4 +45,10 @@ from headrace._src.core.graph import Graph as Graph
 from headrace._src.core.indexed_slices import IndexedSlices as IndexedSlices
 from headrace._src.core.operation import Operation as Operation
 from headrace._src.core.tensor import Tensor as Tensor
+from headrace._src.core.type_spec import (
+    IndexedSlicesSpec as IndexedSlicesSpec,
+    TensorSpec as TensorSpec,
+    TypeSpec as TypeSpec,
+    type_spec_from_value as type_spec_from_value,
+)
 from headrace._src.hosting.private import internal as __internal__

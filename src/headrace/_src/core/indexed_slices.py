@@ -44,6 +44,12 @@ class IndexedSlices(Composite):
     def graph(self) -> Any:
         return self.values.graph
 
+    @property
+    def _type_spec(self) -> Any:
+        from headrace._src.core.type_spec import IndexedSlicesSpec  # That module imports this one.
+
+        return IndexedSlicesSpec.from_value(self)
+
     def __tf_tensor__(self, dtype: DType | None = None, name: str | None = None) -> Tensor:
         if self.dense_shape is None:
             raise ValueError(f"Cannot convert IndexedSlices without a dense_shape to a Tensor: {self}")

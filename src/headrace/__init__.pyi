@@ -1,4 +1,5 @@
 from headrace import (
+    autodiff as autodiff,
     initializers as initializers,
     keras as keras,
     losses as losses,
@@ -52,3 +53,15 @@ from headrace._src.core.type_spec import (
     type_spec_from_value as type_spec_from_value,
 )
 from headrace._src.hosting.private import internal as __internal__
+from headrace._src.tracing.custom_gradients import (
+    RegisterGradient as RegisterGradient,
+    custom_gradient as custom_gradient,
+    grad_pass_through as grad_pass_through,
+    no_gradient as no_gradient,
+    recompute_grad as recompute_grad,
+)
+from headrace._src.tracing.tape import (
+    GradientTape as GradientTape,
+    UnconnectedGradients as UnconnectedGradients,
+    gradients as gradients,
+)

@@ -60,13 +60,18 @@ class Value:
         return self.size * self.dtype.itemsize
 
     def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
-        raise NotStatic(self)
+        if self.prim != "const":
+            raise NotStatic(self)
+        return self.params["array"]
 
     def __bool__(self) -> bool:
-        raise NotStatic(self)
+        return bool(self.__array__())
 
     def __index__(self) -> int:
-        raise NotStatic(self)
+        return int(self.__array__())
+
+    def tolist(self) -> Any:
+        return self.__array__().tolist()
 
     def __repr__(self) -> str:
         return f"%{self.serial}:{self.dtype.name}{list(self.shape)}"
@@ -86,9 +91,13 @@ class Block:
 
 
 class Trace:
-    """Collects the nodes of one program. While entered, it is the thread's current trace."""
+    """Collects the nodes of one program. While entered, it is the thread's current trace.
 
-    def __init__(self) -> None:
+    `rewrite` sees each new pure node, and may return an equal one to use instead.
+    """
+
+    def __init__(self, rewrite: Callable[[Value], Array | None] = lambda node: None) -> None:
+        self.rewrite = rewrite
         self.root = self.block = Block()
         self.origin: Any = None
         self.cells: dict[Any, Array] = {}  # The value that each piece of state holds at this point.
@@ -144,9 +153,20 @@ def emit(prim: str, operands: Sequence[Array], shape: Dims, dtype: np.dtype, **p
         if key in scope.shared:
             return scope.shared[key]
         scope = scope.parent
-    value = block.shared[key] = Value(prim, inputs, shape, dtype, params, block, trace.origin)
-    block.nodes.append(value)
+    value = Value(prim, inputs, shape, dtype, params, block, trace.origin)
+    better = trace.rewrite(value)
+    if better is None:
+        block.nodes.append(value)
+    else:
+        value = lift(better)
+        block = value.block if value.block.depth > block.depth else block
+    block.shared[key] = value
     return value
+
+
+def lower(x: Array) -> Array:
+    """Returns a small constant as its array, and anything else as it is."""
+    return x.params["array"] if type(x) is Value and x.prim == "const" and x.size <= SMALL else x
 
 
 def lift(x: Array, dtype: np.dtype | None = None) -> Value:
@@ -154,7 +174,7 @@ def lift(x: Array, dtype: np.dtype | None = None) -> Value:
     if type(x) is Value:
         return x
     array = np.asarray(x, dtype)
-    if array.size > 1 and array.dtype.kind != "O" and _is_splat(array):
+    if array.size > SMALL and array.dtype.kind != "O" and _is_splat(array):
         return emit("broadcast", [array[(0,) * array.ndim + (None,) * array.ndim]], array.shape, array.dtype)
     root = current.trace.root
     key = (array.dtype, array.shape, array.tobytes() if array.size <= SMALL else id(array))

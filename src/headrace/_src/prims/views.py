@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._src.prims.ir import SMALL, Array, Dims, Value, apply, current, emit, numpy_form, traced
+from headrace._src.prims.ir import SMALL, Array, Dims, Value, apply, current, emit, lower, numpy_form, traced
 
 
 def reshape(x: Array, shape: Sequence[int]) -> Array:
@@ -109,7 +109,7 @@ def index(x: Array, key: Any) -> Array:
             shape.append(len(taken))
         ranges.append(taken if isinstance(taken, range) else range(taken, taken + 1))
     part = slice(x, [r.start for r in ranges], [len(r) for r in ranges], [r.step for r in ranges])
-    return reshape(part, shape)
+    return lower(reshape(part, shape))
 
 
 def reverse(x: Array, axes: Sequence[int]) -> Array:

@@ -3,8 +3,10 @@ from headrace import (
     initializers as initializers,
     keras as keras,
     losses as losses,
+    math as math,
     metrics as metrics,
     nest as nest,
+    nn as nn,
     optimizers as optimizers,
     train as train,
 )

@@ -1,5 +1,6 @@
 """Element types."""
 
+from headrace._src.api.elementwise import complex as complex
 from headrace._src.base.dtypes import (
     DType as DType,
     as_dtype as as_dtype,

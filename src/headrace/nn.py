@@ -1,5 +1,6 @@
 """The public names of `tf.nn`."""
 
+from headrace._src.api.elementwise import sigmoid as sigmoid, tanh as tanh
 from headrace._src.api.nn.activations import (
     bias_add as bias_add,
     crelu as crelu,
@@ -55,6 +56,7 @@ from headrace._src.api.nn.pooling import (
     pool as pool,
     with_space_to_batch as with_space_to_batch,
 )
+from headrace._src.api.reductions import zero_fraction as zero_fraction
 from headrace._src.base.namespace import children as _children
 
 __getattr__ = _children(__name__)

@@ -1,0 +1,13 @@
+"""The public names of `tf.bitwise`."""
+
+from headrace._src.api.elementwise import (
+    bitwise_and as bitwise_and,
+    bitwise_or as bitwise_or,
+    bitwise_xor as bitwise_xor,
+    invert as invert,
+    left_shift as left_shift,
+    right_shift as right_shift,
+)
+from headrace._src.base.namespace import children as _children
+
+__getattr__ = _children(__name__)

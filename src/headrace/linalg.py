@@ -1,0 +1,6 @@
+"""The public names of `tf.linalg`."""
+
+from headrace._src.api.products import einsum as einsum, matmul as matmul, matvec as matvec, tensordot as tensordot
+from headrace._src.base.namespace import children as _children
+
+__getattr__ = _children(__name__)

@@ -1,5 +1,6 @@
 """Element types."""
 
+from headrace._src.api.arrays import cast as cast, saturate_cast as saturate_cast
 from headrace._src.api.elementwise import complex as complex
 from headrace._src.base.dtypes import (
     DType as DType,

@@ -1,5 +1,6 @@
 """The public names of `tf.linalg`."""
 
+from headrace._src.api.creation import eye as eye
 from headrace._src.api.products import einsum as einsum, matmul as matmul, matvec as matvec, tensordot as tensordot
 from headrace._src.base.namespace import children as _children
 

@@ -9,7 +9,7 @@ import numpy as np
 from headrace._src import prims as p
 from headrace._src.base import dtypes
 from headrace._src.base.dtypes import INDEX, DType
-from headrace._src.base.tensor_shape import Shape
+from headrace._src.base.tensor_shape import Shape, compatible, merge
 from headrace._src.core.operation import Record
 from headrace._src.core.registry import op, raw
 from headrace._src.core.static import Operand
@@ -48,6 +48,37 @@ def identity_n(input: list[Array]) -> list[Array]:
     return input
 
 
+@op("Snapshot(input: T) -> output: T", shape=unchanged)
+def snapshot(input: Array) -> Array:
+    return input
+
+
+@op("DeepCopy(x: T) -> y: T", shape=unchanged)
+def deep_copy(x: Array) -> Array:
+    return x  # No op writes to a tensor, so a copy could never differ.
+
+
+@op("GuaranteeConst(input: T) -> output: T", shape=unchanged)
+def guarantee_const(input: Array) -> Array:
+    return input
+
+
+def _ensured_shape(input: Operand, *, shape: Shape) -> Shape | Handle:
+    if not compatible(input.shape, shape):
+        found, wanted = shapes.show(input.shape), shapes.show(shape)
+        raise ValueError(f"Shape of tensor input {found} is not compatible with expected shape {wanted}.")
+    return input.handle or merge(input.shape, shape)
+
+
+@op("EnsureShape(input: T) -> output: T", shape=_ensured_shape)
+def ensure_shape(input: Array, *, shape: Shape) -> Array:
+    return input
+
+
+@snapshot.raw_gradient
+@deep_copy.raw_gradient
+@guarantee_const.raw_gradient
+@ensure_shape.raw_gradient
 @identity.raw_gradient
 @identity_n.raw_gradient
 def _pass_back(op: Record, *gradients: Any) -> Any:
@@ -57,6 +88,16 @@ def _pass_back(op: Record, *gradients: Any) -> Any:
 @op("StopGradient(input: T) -> output: T", shape=unchanged, gradient=False)
 def stop_gradient(input: Array) -> Array:
     return input
+
+
+@op("PreventGradient(input: T) -> output: T", shape=unchanged)
+def prevent_gradient(input: Array, *, message: str = "") -> Array:
+    return input
+
+
+@prevent_gradient.raw_gradient
+def _refuse_gradient(op: Record, dy: Any) -> Any:
+    raise LookupError(f"Gradient explicitly disabled. Reason: {op.attrs['message']}")
 
 
 def _sizes(sizes: Any, dtype: DType) -> np.ndarray:
@@ -116,6 +157,33 @@ def cast(x: Array, *, DstT: DType, Truncate: bool = False) -> Array:
 @cast.gradient
 def _cast_gradient(op: Record, dy: Tensor) -> Tensor:
     return raw.Cast(dy, op.inputs[0].dtype)
+
+
+def _bitcast_shape(input: Operand, *, type: DType) -> Shape:
+    if "O" in (input.dtype.numpy.kind, type.numpy.kind):
+        raise ValueError(f"Cannot bitcast from {input.dtype.name} to {type.name}")
+    before, after = input.dtype.size, type.size
+    if input.shape is None or before >= after:
+        return input.shape if input.shape is None or before == after else (*input.shape, before // after)
+    if not input.shape or input.shape[-1] not in (None, after // before):
+        needed = f"the last dimension of {shapes.show(input.shape)} must be {after // before}"
+        raise ValueError(f"Cannot bitcast from {input.dtype.name} to {type.name}: {needed}")
+    return input.shape[:-1]
+
+
+@op("Bitcast(input: T) -> output: type", shape=_bitcast_shape, gradient=False)
+def bitcast(input: Array, *, type: DType) -> Array:
+    before, after = input.dtype.itemsize, type.size
+    if not p.traced(input) or type.is_complex or input.dtype.kind == "c":
+        shape: Any = _bitcast_shape(Operand(input.shape, dtypes.from_numpy(input.dtype)), type=type)
+        return np.ascontiguousarray(input).view(type.numpy).reshape(shape)
+    if before == after:
+        return p.bitcast(input, type.numpy)
+    bits, narrow, wide = p.bitcast(input, f"u{before}"), min(before, after), max(before, after)
+    shifts = np.arange(0, 8 * wide, 8 * narrow, dtype=f"u{wide}")
+    if before > after:
+        return p.bitcast(p.cast(p.shift_right(p.expand_dims(bits, -1), shifts), f"u{after}"), type.numpy)
+    return p.bitcast(p.reduce_sum(p.shift_left(p.cast(bits, shifts.dtype), shifts), -1), type.numpy)
 
 
 def _reshape_shape(tensor: Operand, shape: Operand) -> Shape:

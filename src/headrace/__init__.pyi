@@ -119,6 +119,12 @@ from headrace._src.api.indexing import (
     tensor_scatter_nd_update as tensor_scatter_nd_update,
     where as where,
 )
+from headrace._src.api.norms import (
+    clip_by_global_norm as clip_by_global_norm,
+    clip_by_norm as clip_by_norm,
+    clip_by_value as clip_by_value,
+    norm as norm,
+)
 from headrace._src.api.products import einsum as einsum, matmul as matmul, tensordot as tensordot
 from headrace._src.api.reductions import (
     argmax as argmax,

@@ -1,6 +1,12 @@
 """The public names of `tf.linalg`."""
 
 from headrace._src.api.creation import eye as eye
+from headrace._src.api.norms import (
+    global_norm as global_norm,
+    l2_normalize as l2_normalize,
+    norm as norm,
+    normalize as normalize,
+)
 from headrace._src.api.products import einsum as einsum, matmul as matmul, matvec as matvec, tensordot as tensordot
 from headrace._src.base.namespace import children as _children
 

@@ -56,6 +56,7 @@ from headrace._src.api.nn.pooling import (
     pool as pool,
     with_space_to_batch as with_space_to_batch,
 )
+from headrace._src.api.norms import l2_normalize as l2_normalize
 from headrace._src.api.reductions import zero_fraction as zero_fraction
 from headrace._src.base.namespace import children as _children
 

@@ -101,7 +101,7 @@ def _dynamic_tensordot(a: Any, b: Any, left: Any, right: Any, name: str | None) 
 
 @overridable
 def einsum(equation: str, *inputs: Any, **kwargs: Any) -> Any:
-    """Sums products as an equation such as "ij,jk->ik" says. Many operands are taken in pairs, smallest result first."""
+    """Sums products as an equation such as "ij,jk->ik" says. Many operands go in pairs, smallest first."""
     name = kwargs.pop("name", None)
     kwargs.pop("optimize", None)
     if kwargs:

@@ -203,14 +203,11 @@ def _plan(equation: str, *dims: tuple[int, ...]) -> tuple[list[str], list[str], 
     if len(terms) == 1:
         return terms, [_unique(output)], _unique(output), output
     sizes = [dict(zip(term, shape)) for term, shape in zip(terms, dims)]
-    kept = [
-        "".join(
-            label
-            for label in own
-            if (own[label] == other[label] or own[label] != 1 if label in other else label in output)
-        )
-        for own, other in (sizes, sizes[::-1])
-    ]
+    kept = ["", ""]
+    for index, (own, other) in enumerate((sizes, sizes[::-1])):
+        for label, size in own.items():  # An axis of 1 that the other operand stretches is dropped.
+            if (size != 1 or other[label] == 1) if label in other else label in output:
+                kept[index] += label
     return terms, kept, _unique(output), output
 
 

@@ -80,6 +80,7 @@ from headrace._src.api.nn.activations import (
     softplus as softplus,
     softsign as softsign,
 )
+from headrace._src.api.norms import l2_normalize as l2_normalize
 from headrace._src.api.reductions import (
     argmax as argmax,
     argmin as argmin,
@@ -101,6 +102,37 @@ from headrace._src.api.reductions import (
     reduce_sum as reduce_sum,
     reduce_variance as reduce_variance,
     zero_fraction as zero_fraction,
+)
+from headrace._src.api.segments import (
+    segment_max as segment_max,
+    segment_mean as segment_mean,
+    segment_min as segment_min,
+    segment_prod as segment_prod,
+    segment_sum as segment_sum,
+    unsorted_segment_max as unsorted_segment_max,
+    unsorted_segment_mean as unsorted_segment_mean,
+    unsorted_segment_min as unsorted_segment_min,
+    unsorted_segment_prod as unsorted_segment_prod,
+    unsorted_segment_sqrt_n as unsorted_segment_sqrt_n,
+    unsorted_segment_sum as unsorted_segment_sum,
+)
+from headrace._src.api.special import (
+    bessel_i0 as bessel_i0,
+    bessel_i0e as bessel_i0e,
+    bessel_i1 as bessel_i1,
+    bessel_i1e as bessel_i1e,
+    betainc as betainc,
+    digamma as digamma,
+    erfcinv as erfcinv,
+    erfinv as erfinv,
+    igamma as igamma,
+    igammac as igammac,
+    lbeta as lbeta,
+    lgamma as lgamma,
+    ndtri as ndtri,
+    polygamma as polygamma,
+    sobol_sample as sobol_sample,
+    zeta as zeta,
 )
 from headrace._src.base.namespace import children as _children
 

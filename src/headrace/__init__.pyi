@@ -191,8 +191,22 @@ from headrace._src.tracing.custom_gradients import (
     no_gradient as no_gradient,
     recompute_grad as recompute_grad,
 )
+from headrace._src.tracing.scopes import (
+    control_dependencies as control_dependencies,
+    executing_eagerly as executing_eagerly,
+    get_current_name_scope as get_current_name_scope,
+    init_scope as init_scope,
+    inside_function as inside_function,
+    name_scope as name_scope,
+)
 from headrace._src.tracing.tape import (
     GradientTape as GradientTape,
     UnconnectedGradients as UnconnectedGradients,
     gradients as gradients,
+)
+from headrace._src.tracing.variable import (
+    Variable as Variable,
+    VariableAggregation as VariableAggregation,
+    VariableSynchronization as VariableSynchronization,
+    variable_creator_scope as variable_creator_scope,
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from headrace._src.base import errors, source
@@ -60,12 +60,14 @@ class Graph:
 
     building_function = False
     outer_graph: Graph | None = None
+    on_variable: Callable[[Any], None] | None = None  # Told of each variable made while this graph is traced.
 
     def __init__(self) -> None:
         self.operations: list[Operation] = []
         self.seed: int | None = None
         self.scope = ""  # Empty, or ends in a slash.
         self.control: tuple[Operation, ...] = ()
+        self.call_values: dict[int, Any] = {}  # While tracing for a call, its tensors by placeholder id.
         self._by_name: dict[str, Operation] = {}
         self._name_counts: dict[str, int] = {}
 
@@ -193,6 +195,21 @@ class FuncGraph(Graph):
         inner._known = (known if eager else tensor._known) if tensor.dtype.is_numpy_compatible else None
         self._captures[id(tensor)] = tensor, inner
         return inner
+
+    def detach(self) -> None:
+        """Lets go of the enclosing graph, once finished, unless the captures need it."""
+        self._constants.clear()
+        if all(type(outer) is EagerTensor for outer in self.external_captures):
+            self.outer_graph = None
+
+    @property
+    def reachable(self) -> bool:
+        """Whether every captured tensor can be used from where ops are now being made."""
+        graph = state.graph
+        return all(
+            type(x) is EagerTensor or x.graph is graph or isinstance(graph, FuncGraph) and graph._is_inside(x.graph)
+            for x in self.external_captures
+        )
 
     def _is_inside(self, graph: Graph) -> bool:
         outer = self.outer_graph

@@ -1,6 +1,7 @@
 from headrace import (
     autodiff as autodiff,
     bitwise as bitwise,
+    config as config,
     initializers as initializers,
     keras as keras,
     linalg as linalg,
@@ -191,6 +192,7 @@ from headrace._src.tracing.custom_gradients import (
     no_gradient as no_gradient,
     recompute_grad as recompute_grad,
 )
+from headrace._src.tracing.function import function as function
 from headrace._src.tracing.scopes import (
     control_dependencies as control_dependencies,
     executing_eagerly as executing_eagerly,

@@ -137,6 +137,7 @@ class FuncGraph(Graph):
         self.seed = getattr(state.graph, "seed", None)
         self.arguments: list[SymbolicTensor] = []
         self.outputs: list[SymbolicTensor] = []
+        self.structured_outputs: Any = None
         self.executor: Any = None  # Made by the first run.
         self._captures: dict[int, tuple[Tensor, SymbolicTensor]] = {}
         self._constants: dict[int, tuple[Tensor, SymbolicTensor]] = {}
@@ -157,6 +158,16 @@ class FuncGraph(Graph):
     @property
     def internal_captures(self) -> list[SymbolicTensor]:
         return [inner for _, inner in self._captures.values()]
+
+    @property
+    def variables(self) -> tuple[Any, ...]:
+        """The captured variables that are still alive."""
+        found = [x._variable() for x in self.external_captures if x._variable is not None]
+        return tuple(variable for variable in found if variable is not None)
+
+    @property
+    def trainable_variables(self) -> tuple[Any, ...]:
+        return tuple(variable for variable in self.variables if variable.trainable)
 
     def _placeholder(self, dtype: DType, shape: Shape, handle: Handle | None, name: str | None) -> Any:
         scope, control, self.scope, self.control = self.scope, self.control, "", ()

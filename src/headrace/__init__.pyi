@@ -185,6 +185,7 @@ from headrace._src.core.type_spec import (
     type_spec_from_value as type_spec_from_value,
 )
 from headrace._src.hosting.private import internal as __internal__
+from headrace._src.tracing.branches import case as case, cond as cond, switch_case as switch_case
 from headrace._src.tracing.custom_gradients import (
     RegisterGradient as RegisterGradient,
     custom_gradient as custom_gradient,
@@ -193,6 +194,7 @@ from headrace._src.tracing.custom_gradients import (
     recompute_grad as recompute_grad,
 )
 from headrace._src.tracing.function import function as function
+from headrace._src.tracing.loops import while_loop as while_loop
 from headrace._src.tracing.scopes import (
     control_dependencies as control_dependencies,
     executing_eagerly as executing_eagerly,
@@ -206,6 +208,7 @@ from headrace._src.tracing.tape import (
     UnconnectedGradients as UnconnectedGradients,
     gradients as gradients,
 )
+from headrace._src.tracing.tensor_array import TensorArray as TensorArray, TensorArraySpec as TensorArraySpec
 from headrace._src.tracing.variable import (
     Variable as Variable,
     VariableAggregation as VariableAggregation,

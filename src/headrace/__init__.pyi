@@ -11,6 +11,7 @@ from headrace import (
     nest as nest,
     nn as nn,
     optimizers as optimizers,
+    random as random,
     train as train,
 )
 from headrace._src.api.arrays import (

@@ -80,6 +80,7 @@ from headrace._src.api.nn.activations import (
     softplus as softplus,
     softsign as softsign,
 )
+from headrace._src.api.nn.normalization import zero_fraction as zero_fraction
 from headrace._src.api.norms import l2_normalize as l2_normalize
 from headrace._src.api.reductions import (
     argmax as argmax,
@@ -101,7 +102,6 @@ from headrace._src.api.reductions import (
     reduce_std as reduce_std,
     reduce_sum as reduce_sum,
     reduce_variance as reduce_variance,
-    zero_fraction as zero_fraction,
 )
 from headrace._src.api.segments import (
     segment_max as segment_max,

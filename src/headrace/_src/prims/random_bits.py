@@ -24,7 +24,12 @@ def philox(key: Array, counter: Array, blocks: int) -> Array:
 
 @numpy_form("philox")
 def _philox(key: Array, counter: Array, *, shape: Dims, **_: Any) -> Array:
-    low = counter[0] + np.arange(shape[0], dtype=np.uint64)
+    return philox_at(key, counter, np.arange(shape[0], dtype=np.uint64))
+
+
+def philox_at(key: np.ndarray, counter: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The blocks at `counter + offsets`, for a uint64 vector of offsets. It takes only NumPy arrays."""
+    low = counter[0] + offsets
     high = counter[1] + (low < counter[0])
     a, b, c, d = low & _WORD, low >> 32, high & _WORD, high >> 32
     keys = [int(key) & _WORD, int(key) >> 32]

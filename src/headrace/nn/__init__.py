@@ -33,6 +33,7 @@ from headrace._src.api.nn.convolution import (
     depthwise_conv2d_backprop_input as depthwise_conv2d_backprop_input,
     separable_conv2d as separable_conv2d,
 )
+from headrace._src.api.nn.dropout import dropout as dropout
 from headrace._src.api.nn.losses import (
     compute_average_loss as compute_average_loss,
     l2_loss as l2_loss,
@@ -42,6 +43,17 @@ from headrace._src.api.nn.losses import (
     softmax_cross_entropy_with_logits as softmax_cross_entropy_with_logits,
     sparse_softmax_cross_entropy_with_logits as sparse_softmax_cross_entropy_with_logits,
     weighted_cross_entropy_with_logits as weighted_cross_entropy_with_logits,
+)
+from headrace._src.api.nn.normalization import (
+    batch_norm_with_global_normalization as batch_norm_with_global_normalization,
+    batch_normalization as batch_normalization,
+    local_response_normalization as local_response_normalization,
+    local_response_normalization as lrn,
+    moments as moments,
+    normalize_moments as normalize_moments,
+    sufficient_statistics as sufficient_statistics,
+    weighted_moments as weighted_moments,
+    zero_fraction as zero_fraction,
 )
 from headrace._src.api.nn.pooling import (
     avg_pool as avg_pool,
@@ -57,7 +69,6 @@ from headrace._src.api.nn.pooling import (
     with_space_to_batch as with_space_to_batch,
 )
 from headrace._src.api.norms import l2_normalize as l2_normalize
-from headrace._src.api.reductions import zero_fraction as zero_fraction
 from headrace._src.base.namespace import children as _children
 
 __getattr__ = _children(__name__)

@@ -1,0 +1,28 @@
+"""The public names of `tf.random`."""
+
+from headrace._src.api.random.stateful import (
+    categorical as categorical,
+    gamma as gamma,
+    normal as normal,
+    poisson as poisson,
+    shuffle as shuffle,
+    truncated_normal as truncated_normal,
+    uniform as uniform,
+)
+from headrace._src.api.random.stateless import (
+    Algorithm as Algorithm,
+    fold_in as fold_in,
+    split as split,
+    stateless_binomial as stateless_binomial,
+    stateless_categorical as stateless_categorical,
+    stateless_gamma as stateless_gamma,
+    stateless_normal as stateless_normal,
+    stateless_parameterized_truncated_normal as stateless_parameterized_truncated_normal,
+    stateless_poisson as stateless_poisson,
+    stateless_truncated_normal as stateless_truncated_normal,
+    stateless_uniform as stateless_uniform,
+)
+from headrace._src.base.namespace import children as _children
+from headrace._src.ops.random.streams import set_seed as set_seed
+
+__getattr__ = _children(__name__)

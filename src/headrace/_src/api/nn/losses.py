@@ -21,9 +21,7 @@ def _pair(labels: Any, logits: Any) -> tuple[Any, Any]:
     logits = convert_to_tensor(logits)
     labels = convert_to_tensor(labels, dtype_hint=logits.dtype)
     if not compatible(labels._dims, logits._dims):
-        raise ValueError(
-            f"`logits` and `labels` must have the same shape, received ({logits.shape} vs {labels.shape})."
-        )
+        raise ValueError(f"`logits` and `labels` must have the same shape, got ({logits.shape} vs {labels.shape}).")
     return labels, logits
 
 

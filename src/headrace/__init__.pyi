@@ -1,7 +1,9 @@
 from headrace import (
     autodiff as autodiff,
+    autograph as autograph,
     bitwise as bitwise,
     config as config,
+    experimental as experimental,
     initializers as initializers,
     keras as keras,
     linalg as linalg,
@@ -11,7 +13,10 @@ from headrace import (
     nest as nest,
     nn as nn,
     optimizers as optimizers,
+    ragged as ragged,
     random as random,
+    sets as sets,
+    sparse as sparse,
     train as train,
 )
 from headrace._src.api.arrays import (
@@ -128,6 +133,7 @@ from headrace._src.api.norms import (
     norm as norm,
 )
 from headrace._src.api.products import einsum as einsum, matmul as matmul, tensordot as tensordot
+from headrace._src.api.ragged.tensor import RaggedTensor as RaggedTensor, RaggedTensorSpec as RaggedTensorSpec
 from headrace._src.api.reductions import (
     argmax as argmax,
     argmin as argmin,
@@ -141,6 +147,8 @@ from headrace._src.api.reductions import (
     reduce_prod as reduce_prod,
     reduce_sum as reduce_sum,
 )
+from headrace._src.api.sparse.arithmetic import edit_distance as edit_distance
+from headrace._src.api.sparse.tensor import SparseTensor as SparseTensor, SparseTensorSpec as SparseTensorSpec
 from headrace._src.base.dtypes import (
     DType as DType,
     as_dtype as as_dtype,

@@ -1,0 +1,1 @@
+"""Ragged tensors and the functions on them."""

@@ -1,0 +1,6 @@
+"""The public names of `tf.experimental`."""
+
+from headrace._src.api.ragged.partition import RowPartition as RowPartition
+from headrace._src.base.namespace import children as _children
+
+__getattr__ = _children(__name__)

@@ -1,0 +1,15 @@
+"""The public names of `tf.ragged`."""
+
+from headrace._src.api.ragged.arrays import (
+    constant as constant,
+    map_flat_values as map_flat_values,
+    range_ as range,
+    row_splits_to_segment_ids as row_splits_to_segment_ids,
+    segment_ids_to_row_splits as segment_ids_to_row_splits,
+    stack as stack,
+    stack_dynamic_partitions as stack_dynamic_partitions,
+)
+from headrace._src.api.ragged.indexing import boolean_mask as boolean_mask
+from headrace._src.base.namespace import children as _children
+
+__getattr__ = _children(__name__)

@@ -306,7 +306,7 @@ _define_scatter_nd("ResourceScatterNdMin", "minimum", T=REAL)
 @op(
     "ResourceStridedSliceAssign(ref: resource, begin: Index, end: Index, strides: Index, value: T)",
     shape=shapes.nothing,
-    static="begin end strides",
+    static="strides",
     stateful=True,
     Index=INDEX,
 )

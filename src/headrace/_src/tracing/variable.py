@@ -17,7 +17,6 @@ import numpy as np
 from headrace._src.base import dtypes, errors
 from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import TensorShape, as_shape, compatible
-from headrace._src.core import hooks
 from headrace._src.core.cell import UPDATING, Cell
 from headrace._src.core.conversion import convert_to_tensor, operand
 from headrace._src.core.indexed_slices import IndexedSlices
@@ -126,11 +125,11 @@ def _update(op: str, combine: np.ufunc) -> Callable[..., Any]:
         if type(delta) is not EagerTensor or delta.dtype is not self._dtype:
             delta = self._operand(delta)
         cell = self._cell
-        if state.graph is None and type(delta) is EagerTensor and delta._array.shape == cell.declared:
-            if delta.dtype.is_numeric:
-                with UPDATING:
-                    cell.write(state.quietly(combine, cell.read(), delta._array))
-                return self if read_value else None
+        eager = state.graph is None and type(delta) is EagerTensor
+        if eager and delta._array.shape == cell.declared and delta.dtype.is_numeric:
+            with UPDATING:
+                cell.write(state.quietly(combine, cell.read(), delta._array))
+            return self if read_value else None
         operation = getattr(raw, op)(self._resource, delta, name=name)
         return self if read_value else operation
 
@@ -333,18 +332,6 @@ class Variable(Operators, metaclass=_VariableType):
                 raise errors.OutOfRangeError.of(f"Reached limit of {limit}")
             self.assign_add(1)
         return before
-
-    def __getitem__(self, key: Any) -> Any:
-        part = hooks.get_item(self.__tf_tensor__(), key)
-        part.assign = functools.partial(self._assign_slice, key)
-        return part
-
-    def _assign_slice(self, key: Any, value: Any, name: str | None = None) -> Variable:
-        from headrace._src.ops.slicing import encode_key
-
-        begin, end, strides, masks = encode_key(key)
-        raw.ResourceStridedSliceAssign(self.handle, begin, end, strides, self._operand(value), *masks, name=name)
-        return self
 
     def _refuse_in_place(self, other: Any) -> Any:
         raise RuntimeError(

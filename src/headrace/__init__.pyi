@@ -2,7 +2,9 @@ from headrace import (
     autodiff as autodiff,
     autograph as autograph,
     bitwise as bitwise,
+    compat as compat,
     config as config,
+    distribute as distribute,
     experimental as experimental,
     initializers as initializers,
     keras as keras,
@@ -18,6 +20,8 @@ from headrace import (
     sets as sets,
     sparse as sparse,
     train as train,
+    types as types,
+    version as version,
 )
 from headrace._src.api.arrays import (
     bitcast as bitcast,
@@ -53,6 +57,7 @@ from headrace._src.api.arrays import (
     transpose as transpose,
     unstack as unstack,
 )
+from headrace._src.api.compat import GIT_VERSION as __git_version__, VERSION as __version__, get_logger as get_logger
 from headrace._src.api.creation import (
     constant as constant,
     eye as eye,
@@ -65,6 +70,7 @@ from headrace._src.api.creation import (
     zeros as zeros,
     zeros_like as zeros_like,
 )
+from headrace._src.api.devices import DeviceSpec as DeviceSpec, device as device
 from headrace._src.api.elementwise import (
     abs as abs,
     acos as acos,
@@ -204,6 +210,7 @@ from headrace._src.tracing.custom_gradients import (
 )
 from headrace._src.tracing.function import function as function
 from headrace._src.tracing.loops import while_loop as while_loop
+from headrace._src.tracing.module import Module as Module
 from headrace._src.tracing.scopes import (
     control_dependencies as control_dependencies,
     executing_eagerly as executing_eagerly,

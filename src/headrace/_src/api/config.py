@@ -1,0 +1,98 @@
+"""tf.config's switches. Only the number of threads changes how programs run; the rest are kept to be read back."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from headrace._src.base.config import settings
+
+
+class _Switches:
+    inter_op_threads = 0
+    jit = ""
+    optimizer: dict[str, Any] = {}
+    tensor_float_32 = True
+    synchronous = True
+    device_policy = "silent"
+    determinism = False
+
+
+def _thread_count(num_threads: int) -> int:
+    if operator.index(num_threads) < 0:
+        raise ValueError(f"The number of threads must not be negative, but is {num_threads}.")
+    return int(num_threads)
+
+
+def get_intra_op_parallelism_threads() -> int:
+    return settings.threads
+
+
+def set_intra_op_parallelism_threads(num_threads: int) -> None:
+    """Sets how many threads compiled code uses; 0 means every usable core."""
+    settings.threads = _thread_count(num_threads)
+
+
+def get_inter_op_parallelism_threads() -> int:
+    return _Switches.inter_op_threads
+
+
+def set_inter_op_parallelism_threads(num_threads: int) -> None:
+    """Has no effect on a run: there is one pool of threads, sized by the intra-op setting."""
+    _Switches.inter_op_threads = _thread_count(num_threads)
+
+
+def get_jit() -> str:
+    return _Switches.jit
+
+
+def set_jit(enabled: bool | str) -> None:
+    """Has no effect on a run: every graph that runs often is compiled."""
+    _Switches.jit = "autoclustering" if enabled in (True, "autoclustering") else ""
+
+
+def get_experimental_options() -> dict[str, Any]:
+    return {"disable_model_pruning": False, "disable_meta_optimizer": False, **_Switches.optimizer}
+
+
+def set_experimental_options(options: dict[str, Any]) -> None:
+    """Has no effect on a run: these name TensorFlow's graph passes."""
+    _Switches.optimizer = {**_Switches.optimizer, **options}
+
+
+def tensor_float_32_execution_enabled() -> bool:
+    return _Switches.tensor_float_32
+
+
+def enable_tensor_float_32_execution(enabled: bool) -> None:
+    """Has no effect on a CPU."""
+    _Switches.tensor_float_32 = bool(enabled)
+
+
+def get_synchronous_execution() -> bool:
+    return _Switches.synchronous
+
+
+def set_synchronous_execution(enable: bool | None) -> None:
+    """False permits an op to return before it has run. None does here."""
+    _Switches.synchronous = enable is None or bool(enable)
+
+
+def get_device_policy() -> str:
+    return _Switches.device_policy
+
+
+def set_device_policy(device_policy: str | None) -> None:
+    """Says what to do about copies between devices, of which there are none."""
+    if device_policy not in (None, "explicit", "warn", "silent", "silent_for_int32"):
+        raise ValueError(f"Invalid argument `device_policy`: {device_policy!r}.")
+    _Switches.device_policy = device_policy or "silent"
+
+
+def enable_op_determinism() -> None:
+    """Asks for the same results from the same inputs on every run, which ops here always give."""
+    _Switches.determinism = True
+
+
+def is_op_determinism_enabled() -> bool:
+    return _Switches.determinism

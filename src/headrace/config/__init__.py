@@ -1,0 +1,24 @@
+"""The public names of `tf.config`."""
+
+from headrace._src.api.devices import (
+    LogicalDevice as LogicalDevice,
+    LogicalDeviceConfiguration as LogicalDeviceConfiguration,
+    PhysicalDevice as PhysicalDevice,
+    get_logical_device_configuration as get_logical_device_configuration,
+    get_soft_device_placement as get_soft_device_placement,
+    list_logical_devices as list_logical_devices,
+    list_physical_devices as get_visible_devices,
+    list_physical_devices as list_physical_devices,
+    set_logical_device_configuration as set_logical_device_configuration,
+    set_soft_device_placement as set_soft_device_placement,
+    set_visible_devices as set_visible_devices,
+)
+from headrace._src.base.namespace import children as _children
+from headrace._src.tracing.function import (
+    functions_run_eagerly as experimental_functions_run_eagerly,
+    functions_run_eagerly as functions_run_eagerly,
+    run_functions_eagerly as experimental_run_functions_eagerly,
+    run_functions_eagerly as run_functions_eagerly,
+)
+
+__getattr__ = _children(__name__)

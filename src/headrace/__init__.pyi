@@ -4,6 +4,7 @@ from headrace import (
     bitwise as bitwise,
     compat as compat,
     config as config,
+    data as data,
     distribute as distribute,
     experimental as experimental,
     initializers as initializers,
@@ -199,6 +200,7 @@ from headrace._src.core.type_spec import (
     TypeSpec as TypeSpec,
     type_spec_from_value as type_spec_from_value,
 )
+from headrace._src.data.optional import OptionalSpec as OptionalSpec
 from headrace._src.hosting.private import internal as __internal__
 from headrace._src.tracing.branches import case as case, cond as cond, switch_case as switch_case
 from headrace._src.tracing.custom_gradients import (

@@ -1,0 +1,132 @@
+"""`tf.experimental.Optional`: an element that may be absent."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from headrace._src.base import dtypes
+from headrace._src.base.tensor_shape import TensorShape
+from headrace._src.core.conversion import Composite
+from headrace._src.core.registry import DTypes, Shapes, op, raw
+from headrace._src.core.state import state
+from headrace._src.core.tensor import EagerTensor, Opaque
+from headrace._src.core.type_spec import TensorSpec, TypeSpec
+from headrace._src.data import structure
+from headrace._src.data.structure import Element
+
+
+class Maybe(Opaque):
+    """The value of an Optional's variant tensor."""
+
+    def __init__(self, element: Element | None) -> None:
+        self.element = element
+
+    def __repr__(self) -> str:
+        return "<optional without a value>" if self.element is None else "<optional>"
+
+
+def scalar(*_: Any, **__: Any) -> tuple[()]:
+    return ()
+
+
+def declared(*_: Any, output_shapes: Shapes, **__: Any) -> Shapes:
+    return output_shapes
+
+
+@op("OptionalNone() -> optional: variant", shape=scalar, host=True, gradient=False)
+def optional_none() -> Maybe:
+    return Maybe(None)
+
+
+@op("OptionalFromValue(components: *Toutput_types) -> optional: variant", shape=scalar, host=True)
+def optional_from_value(components: list[Any]) -> Maybe:
+    return Maybe(components)
+
+
+@op("OptionalHasValue(optional: variant) -> has_value: bool", shape=scalar, host=True, gradient=False)
+def optional_has_value(optional: Maybe) -> np.ndarray:
+    return np.array(optional.element is not None)
+
+
+@op("OptionalGetValue(optional: variant) -> components: *output_types", shape=declared, host=True)
+def optional_get_value(optional: Maybe, *, output_types: DTypes, output_shapes: Shapes) -> Element:
+    if optional.element is None:
+        raise ValueError("The given optional does not have a value.")
+    return optional.element
+
+
+class Optional(Composite):
+    """A value that may be absent, which a graph can ask about without raising an error."""
+
+    def __init__(self, variant_tensor: Any, element_spec: Any) -> None:
+        self._variant_tensor, self._element_spec = variant_tensor, element_spec
+
+    @staticmethod
+    def empty(element_spec: Any) -> Optional:
+        """Returns an Optional that has no value."""
+        return Optional(raw.OptionalNone(), element_spec)
+
+    @staticmethod
+    def from_value(value: Any) -> Optional:
+        """Returns an Optional that holds `value`."""
+        tensors, spec = structure.flatten(value)
+        return Optional(raw.OptionalFromValue(tensors), spec)
+
+    @property
+    def element_spec(self) -> Any:
+        return self._element_spec
+
+    @property
+    def _type_spec(self) -> OptionalSpec:
+        return OptionalSpec(self._element_spec)
+
+    def has_value(self, name: str | None = None) -> Any:
+        """Returns a scalar bool tensor."""
+        variant = self._variant_tensor
+        if state.graph is None and type(variant) is EagerTensor:
+            return EagerTensor(np.array(variant._array.element is not None), dtypes.bool)
+        return raw.OptionalHasValue(variant, name=name)
+
+    def get_value(self, name: str | None = None) -> Any:
+        """Returns the value, or raises InvalidArgumentError if there is none."""
+        variant, spec = self._variant_tensor, self._element_spec
+        if state.graph is None and type(variant) is EagerTensor and not state.tapes:
+            if variant._array.element is not None:
+                return structure.packer(spec)(variant._array.element)
+        return structure.pack(spec, raw.OptionalGetValue(variant, **structure.type_attrs(spec), name=name))
+
+
+class HandleSpec(TypeSpec):
+    """Describes a value that is one scalar handle to elements of some structure."""
+
+    _dtype = dtypes.variant
+
+    def __init__(self, element_spec: Any) -> None:
+        self._element_spec = element_spec
+
+    @classmethod
+    def from_value(cls, value: Any) -> Any:
+        return cls(value.element_spec)
+
+    def _serialize(self) -> Any:
+        return (self._element_spec,)
+
+    @property
+    def _component_specs(self) -> Any:
+        return TensorSpec(TensorShape._of(()), self._dtype)
+
+
+class OptionalSpec(HandleSpec):
+    """Describes a `tf.experimental.Optional`."""
+
+    @property
+    def value_type(self) -> Any:
+        return Optional
+
+    def _to_components(self, value: Any) -> Any:
+        return value._variant_tensor
+
+    def _from_components(self, components: Any) -> Any:
+        return Optional(components, self._element_spec)

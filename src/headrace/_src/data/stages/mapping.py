@@ -1,0 +1,377 @@
+"""Stages that apply a user's function to each element."""
+
+from __future__ import annotations
+
+import collections
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from headrace._src.base import errors
+from headrace._src.data import vectorize
+from headrace._src.data.functions import bind
+from headrace._src.data.plan import (
+    AUTOTUNE,
+    FUNCTION,
+    INFINITE,
+    UNKNOWN,
+    Located,
+    Plan,
+    Stage,
+    check_plan,
+    located,
+    same_count,
+    stage,
+)
+from headrace._src.data.stages.ordering import FINISHED
+from headrace._src.data.stages.prefetch import Pace, ReadAhead
+from headrace._src.data.stages.sources import listed
+from headrace._src.data.structure import Element
+
+_CALLING = "input_dataset: variant, other_arguments: *Targuments"
+_WARM_UP = 256  # The elements that a map runs one by one before it looks into running many at once.
+
+
+def _check_parallelism(name: str, count: int) -> None:
+    if count <= 0 and count != AUTOTUNE:
+        raise ValueError(f"`{name}` must be greater than zero, or AUTOTUNE, but is {count}.")
+
+
+def _after(state: Element, element: Element) -> Element:
+    joined = [*state, *element]
+    return located(joined, element.place) if type(element) is Located else joined
+
+
+class Calling(Stage):
+    @staticmethod
+    def prepare(plan: Plan) -> None:
+        plan.call = bind(plan, plan.f, plan.other_arguments)
+
+
+@stage(f"MapDataset({_CALLING})", f=FUNCTION, use_inter_op_parallelism=True, preserve_cardinality=False,
+       force_synchronous=False)  # fmt: skip
+class Map(Calling):
+    """`ready` holds results that were computed ahead, and errors in their turn."""
+
+    cardinality = staticmethod(same_count)
+
+    def start(self) -> None:
+        self.call = self.plan.call
+        self.ready: collections.deque[Any] = collections.deque()
+        self.chunks: vectorize.Chunks | None = None
+        self.position = 0
+
+    def __next__(self) -> Element:
+        if not self.ready:
+            if self.position == _WARM_UP and not self.settings.sequential:
+                self.chunks = vectorize.chunks_for(self.plan)
+            self.position += 1
+            if self.chunks is None:
+                return self.one()
+            self.ready.extend(self.chunks.run(self.input))
+        item = self.ready.popleft()
+        if isinstance(item, Exception):
+            raise item
+        return item
+
+    def one(self) -> Element:
+        return self.call(next(self.input))
+
+
+def _timed(call: Callable[[Element], Element], element: Element) -> tuple[Element, float]:
+    began = time.perf_counter()
+    return call(element), time.perf_counter() - began
+
+
+@stage(f"ParallelMapDatasetV2({_CALLING}, num_parallel_calls: int64)", f=FUNCTION, use_inter_op_parallelism=True,
+       deterministic="default", preserve_cardinality=False, use_unbounded_threadpool=False)  # fmt: skip
+class ParallelMap(Map):
+    """The consumer reads the input, and keeps up to two calls for each thread in `pending`."""
+
+    pool: Any = None
+
+    @staticmethod
+    def prepare(plan: Plan) -> None:
+        _check_parallelism("num_parallel_calls", plan.num_parallel_calls)
+        Calling.prepare(plan)
+
+    def start(self) -> None:
+        super().start()
+        plan, settings = self.plan, self.settings
+        tuned = plan.num_parallel_calls == AUTOTUNE
+        self.threads = 0 if settings.sequential else settings.threads if tuned else plan.num_parallel_calls
+        self.pace = Pace(not (tuned and settings.tuned))
+        self.in_order = settings.deterministic if plan.deterministic == "default" else plan.deterministic == "true"
+        self.pending: collections.deque[Any] = collections.deque()
+
+    def one(self) -> Element:
+        if self.pace.threaded and self.threads:
+            self._submit()
+        if self.pending:
+            result, seconds = self._collect().result()
+        else:
+            result, seconds = _timed(self.call, next(self.input))
+        self.pace.record(seconds)
+        if self.pending and self.position == _WARM_UP:
+            self.position -= 1  # Chunks must not overtake calls that are under way.
+        return result
+
+    def _submit(self) -> None:
+        from concurrent import futures
+
+        if self.pool is None:
+            self.pool = futures.ThreadPoolExecutor(self.threads, "tf.data map")
+        while len(self.pending) < 2 * self.threads and self.input is not FINISHED:
+            try:
+                self.pending.append(self.pool.submit(_timed, self.call, next(self.input)))
+            except StopIteration:
+                self.input = FINISHED
+                self.pool.shutdown(wait=False)
+            except errors.OpError as error:
+                self.pending.append(futures.Future())
+                self.pending[-1].set_exception(error)
+
+    def _collect(self) -> Any:
+        from concurrent import futures
+
+        if self.in_order:
+            return self.pending.popleft()
+        done = futures.wait(self.pending, return_when=futures.FIRST_COMPLETED).done
+        first = next(future for future in self.pending if future in done)
+        self.pending.remove(first)
+        return first
+
+    def __del__(self) -> None:
+        if self.pool is not None:
+            self.pool.shutdown(wait=False, cancel_futures=True)
+
+
+@stage(f"FilterDataset({_CALLING})", predicate=FUNCTION)
+class Filter(Stage):
+    @staticmethod
+    def prepare(plan: Plan) -> None:
+        plan.call = bind(plan, plan.predicate, plan.other_arguments)
+
+    def passes(self, element: Element) -> bool:
+        (verdict,) = self.plan.call(element)
+        if verdict.ndim:
+            raise self.plan.origin.explain(ValueError("`predicate` must return a scalar bool."), element)
+        return bool(verdict)
+
+    def __next__(self) -> Element:
+        for element in self.input:
+            if self.passes(element):
+                return element
+        raise StopIteration
+
+
+@stage(f"TakeWhileDataset({_CALLING})", predicate=FUNCTION)
+class TakeWhile(Filter):
+    def __next__(self) -> Element:
+        element = next(self.input)
+        if not self.passes(element):
+            self.input = FINISHED
+            raise StopIteration
+        return element
+
+
+@stage("ScanDataset(input_dataset: variant, initial_state: *Tstate, other_arguments: *Targuments)", f=FUNCTION,
+       preserve_cardinality=False, use_default_device=True)  # fmt: skip
+class Scan(Calling):
+    cardinality = staticmethod(same_count)
+
+    def start(self) -> None:
+        self.state = self.plan.initial_state
+
+    def __next__(self) -> Element:
+        results = self.plan.call(_after(self.state, next(self.input)))
+        self.state = results[: len(self.state)]
+        return results[len(self.state) :]
+
+
+@stage(f"FlatMapDataset({_CALLING})", f=FUNCTION)
+class FlatMap(Calling):
+    quiet = False
+
+    def start(self) -> None:
+        self.inner = FINISHED
+
+    def __next__(self) -> Element:
+        while True:
+            element = next(self.inner, None)
+            if element is not None:
+                return element
+            self.inner = FINISHED
+            self.inner = check_plan(self.plan.call(next(self.input))[0]).open(self.settings)
+
+
+@stage(f"InterleaveDataset({_CALLING}, cycle_length: int64, block_length: int64)", positive="block_length",
+       f=FUNCTION)  # fmt: skip
+class Interleave(Stage):
+    """`cycle` has an iterator, None for a slot that awaits one, or the error met in opening it."""
+
+    quiet = False
+
+    @staticmethod
+    def prepare(plan: Plan) -> None:
+        _check_parallelism("cycle_length", plan.cycle_length)
+        _check_parallelism("num_parallel_calls", getattr(plan, "num_parallel_calls", 1))
+        Calling.prepare(plan)
+
+    def start(self) -> None:
+        length = self.plan.cycle_length
+        if length == AUTOTUNE:
+            calls = getattr(self.plan, "num_parallel_calls", AUTOTUNE)
+            length = self.settings.threads if calls == AUTOTUNE else min(calls, self.settings.threads)
+        self.cycle: list[Any] = [None] * length
+        self.turn = self.taken = 0
+
+    def open_next(self) -> Any:
+        """The iterator for the next element of the input, or None if there is none."""
+        try:
+            element = next(self.input, None)
+            if element is None:
+                self.input = FINISHED
+                return None
+            return check_plan(self.plan.call(element)[0]).open(self.settings)
+        except errors.OpError as error:
+            return error
+
+    def vacate(self) -> None:
+        self.cycle[self.turn] = None
+
+    def advance(self) -> None:
+        self.turn, self.taken = (self.turn + 1) % len(self.cycle), 0
+
+    def __next__(self) -> Element:
+        cycle = self.cycle
+        while self.input is not FINISHED or any(cycle):
+            if self.taken == self.plan.block_length:
+                self.advance()
+            inner = cycle[self.turn] = cycle[self.turn] or self.open_next()
+            if isinstance(inner, Exception):
+                cycle[self.turn] = None
+                raise inner
+            if inner is not None:
+                self.taken += 1
+                element = next(inner, None)
+                if element is not None:
+                    return element
+                self.vacate()
+            self.advance()
+        raise StopIteration
+
+
+@stage(f"ParallelInterleaveDatasetV4({_CALLING}, cycle_length: int64, block_length: int64, "
+       "buffer_output_elements: int64, prefetch_input_elements: int64, num_parallel_calls: int64)",
+       positive="block_length", f=FUNCTION, deterministic="default")  # fmt: skip
+class ParallelInterleave(Interleave):
+    """Opens each dataset as soon as it has a slot, and reads it ahead. The order is that of Interleave."""
+
+    def open_next(self) -> Any:
+        inner = super().open_next()
+        if inner is None or isinstance(inner, Exception) or self.settings.sequential:
+            return inner
+        size = self.plan.buffer_output_elements
+        ahead = ReadAhead(inner, size if size > 0 else 2 * self.plan.block_length, self.settings)
+        ahead.wake()
+        return ahead
+
+    def start(self) -> None:
+        super().start()
+        self.is_open = self.settings.sequential
+
+    def vacate(self) -> None:
+        self.cycle[self.turn] = None if self.settings.sequential else self.open_next()
+
+    def __next__(self) -> Element:
+        if not self.is_open:
+            self.cycle, self.is_open = [self.open_next() for _ in self.cycle], True
+        return super().__next__()
+
+
+def _captures(*names: str) -> str:
+    return ", ".join(f"{name}_func_other_arguments: *T{name}_func_other_arguments" for name in names)
+
+
+def _bind_all(plan: Plan, *names: str) -> None:
+    for name in names:
+        setattr(plan, name, bind(plan, getattr(plan, f"{name}_func"), getattr(plan, f"{name}_func_other_arguments")))
+
+
+def _scalar(plan: Plan, name: str, element: Element) -> int:
+    (value,) = getattr(plan, name)(element)
+    if value.ndim:
+        raise plan.origin.explain(ValueError(f"`{name}_func` must return a scalar."), element)
+    return int(value)
+
+
+def _key(key: int) -> Element:
+    return [np.array(key, np.int64)]
+
+
+@stage(f"GroupByWindowDataset(input_dataset: variant, {_captures('key', 'reduce', 'window_size')})",
+       key_func=FUNCTION, reduce_func=FUNCTION, window_size_func=FUNCTION)  # fmt: skip
+class GroupByWindow(Stage):
+    quiet = False
+
+    @staticmethod
+    def prepare(plan: Plan) -> None:
+        _bind_all(plan, "key", "reduce", "window_size")
+
+    @staticmethod
+    def cardinality(plan: Plan) -> int:
+        return INFINITE if same_count(plan) == INFINITE else UNKNOWN
+
+    def start(self) -> None:
+        self.groups: dict[int, list[Element]] = {}
+        self.sizes: dict[int, int] = {}
+        self.inner = FINISHED
+
+    def _full_group(self) -> int:
+        for element in self.input:
+            key = _scalar(self.plan, "key", element)
+            if key not in self.sizes:
+                size = _scalar(self.plan, "window_size", _key(key))
+                if size <= 0:
+                    raise self.plan.origin.explain(ValueError(f"Window size must be greater than zero: {size}."))
+                self.sizes[key] = size
+            self.groups.setdefault(key, []).append(element)
+            if len(self.groups[key]) == self.sizes[key]:
+                return key
+        if not self.groups:
+            raise StopIteration
+        return min(self.groups)
+
+    def __next__(self) -> Element:
+        while (element := next(self.inner, None)) is None:
+            self.inner, key = FINISHED, self._full_group()
+            window = listed(self.plan.input_dataset.origin, self.groups.pop(key))
+            self.inner = check_plan(self.plan.reduce([*_key(key), window])[0]).open(self.settings)
+        return element
+
+
+@stage(f"GroupByReducerDataset(input_dataset: variant, {_captures('key', 'init', 'reduce', 'finalize')})",
+       metadata=False, key_func=FUNCTION, init_func=FUNCTION, reduce_func=FUNCTION, finalize_func=FUNCTION)  # fmt: skip
+class GroupByReducer(Stage):
+    @staticmethod
+    def prepare(plan: Plan) -> None:
+        _bind_all(plan, "key", "init", "reduce", "finalize")
+
+    def start(self) -> None:
+        self.states: dict[int, Element] = {}
+        self.keys: list[int] | None = None
+
+    def __next__(self) -> Element:
+        plan = self.plan
+        if self.keys is None:
+            for element in self.input:
+                key = _scalar(plan, "key", element)
+                state = self.states[key] if key in self.states else plan.init(_key(key))
+                self.states[key] = plan.reduce(_after(state, element))
+            self.keys = sorted(self.states, reverse=True)
+        if not self.keys:
+            raise StopIteration
+        return plan.finalize(self.states.pop(self.keys.pop()))

@@ -1,0 +1,152 @@
+"""Reading ahead on a thread, for as long as the elements are slow enough to pay for the hand-over."""
+
+from __future__ import annotations
+
+import atexit
+import collections
+import threading
+import time
+import weakref
+from typing import Any
+
+from headrace._src.data.plan import AUTOTUNE, Plan, Settings, Stage, same_count, stage
+from headrace._src.data.rows import size_in_bytes
+from headrace._src.data.structure import Element
+
+_SLOW_SECONDS = 300e-6  # A hand-over between threads costs some tens of microseconds.
+_SLOW_RUN, _FAST_RUN = 3, 16
+_TUNED_ELEMENTS = 8
+_EXIT_SECONDS = 2.0
+_FEEDS: weakref.WeakSet[Feed] = weakref.WeakSet()
+
+
+class Pace:
+    """Decides from how long recent elements took whether threads are worth using."""
+
+    def __init__(self, threaded: bool) -> None:
+        self.threaded, self.against = threaded, 0
+
+    def record(self, seconds: float) -> None:
+        self.against = 0 if (seconds > _SLOW_SECONDS) is self.threaded else self.against + 1
+        if self.against >= (_FAST_RUN if self.threaded else _SLOW_RUN):
+            self.threaded, self.against = not self.threaded, 0
+
+
+class Feed:
+    """What a consumer shares with its thread. `items` holds elements and errors, each with its size."""
+
+    def __init__(self, source: Any, capacity: int, memory: float, threaded: bool) -> None:
+        self.source, self.capacity, self.memory, self.pace = source, capacity, memory, Pace(threaded)
+        self.items: collections.deque[tuple[Any, int]] = collections.deque()
+        self.changed = threading.Condition()
+        self.held = 0
+        self.running = self.closed = False
+
+    def launch(self) -> None:
+        self.thread = threading.Thread(target=self._work, name="tf.data prefetch", daemon=True)
+        self.thread.start()
+        _FEEDS.add(self)
+
+    def _work(self) -> None:
+        going = True
+        while going:
+            began = time.perf_counter()
+            try:
+                item = next(self.source)
+                self.pace.record(time.perf_counter() - began)
+                size = size_in_bytes(item)
+            except BaseException as error:  # The consumer raises it when its turn comes.
+                item, size = error, 0
+            if isinstance(item, StopIteration):
+                item, self.source, self.pace.threaded = StopIteration(), iter(()), False
+            with self.changed:
+                self.items.append((item, size))
+                self.held += size
+                self.running = going = self.pace.threaded
+                self.changed.notify_all()
+                while going and not self.closed and (len(self.items) >= self.capacity or self.held > self.memory):
+                    self.changed.wait()
+                going = going and not self.closed
+
+    def take(self) -> Element:
+        with self.changed:
+            while not self.items and not self.closed:
+                self.changed.wait()
+            if self.closed:
+                raise StopIteration
+            item, size = self.items.popleft()
+            self.held -= size
+            self.changed.notify_all()
+        if isinstance(item, BaseException):
+            try:
+                raise item
+            finally:
+                del item  # The traceback holds this frame, and a cycle would delay shutdown.
+        return item
+
+    def close(self) -> None:
+        with self.changed:
+            self.closed = True
+            self.items.clear()
+            self.changed.notify_all()
+
+
+@atexit.register
+def _stop_threads() -> None:
+    """Lets threads leave native code before the interpreter goes, without waiting long on user code."""
+    feeds, deadline = list(_FEEDS), time.monotonic() + _EXIT_SECONDS
+    for feed in feeds:
+        feed.close()
+    for feed in feeds:
+        feed.thread.join(max(0.0, deadline - time.monotonic()))
+
+
+class ReadAhead:
+    """Reads `source` ahead by up to `size` elements. The thread knows only the feed, so dropping this stops it."""
+
+    def __init__(self, source: Any, size: int, settings: Settings) -> None:
+        if size == AUTOTUNE:
+            self.feed = Feed(source, _TUNED_ELEMENTS, settings.memory, not settings.tuned)
+        else:
+            self.feed = Feed(source, size, float("inf"), True)
+
+    def wake(self) -> None:
+        feed = self.feed
+        if feed.pace.threaded and not feed.running:
+            feed.running = True
+            feed.launch()
+
+    def __iter__(self) -> ReadAhead:
+        return self
+
+    def __next__(self) -> Element:
+        feed = self.feed
+        if feed.running or feed.items:  # In this order: the thread adds its last item before it stops.
+            return feed.take()
+        began = time.perf_counter()
+        element = next(feed.source)
+        feed.pace.record(time.perf_counter() - began)
+        if feed.pace.threaded:
+            self.wake()
+        return element
+
+    def __del__(self) -> None:
+        if self.feed.running:
+            self.feed.close()
+
+
+@stage("PrefetchDataset(input_dataset: variant, buffer_size: int64)", slack_period=0, legacy_autotune=True,
+       buffer_size_min=0)  # fmt: skip
+class Prefetch(Stage):
+    cardinality = staticmethod(same_count)
+
+    @staticmethod
+    def prepare(plan: Plan) -> None:
+        if plan.buffer_size < AUTOTUNE:
+            raise ValueError(f"buffer_size must be at least 0, or AUTOTUNE, but is {plan.buffer_size}.")
+
+    def __new__(cls, plan: Plan, settings: Settings) -> Any:
+        source = plan.input_dataset.open(settings)
+        if settings.sequential or not plan.buffer_size or plan.count_of_elements in (0, 1):
+            return source
+        return ReadAhead(source, plan.buffer_size, settings)

@@ -1,0 +1,17 @@
+"""The public names of `tf.data`."""
+
+from headrace._src.base.namespace import children as _children
+from headrace._src.data.dataset import Dataset as Dataset, DatasetSpec as DatasetSpec
+from headrace._src.data.iterator import (
+    Iterator as Iterator,
+    IteratorSpec as IteratorSpec,
+    NumpyIterator as NumpyIterator,
+)
+from headrace._src.data.options import Options as Options, ThreadingOptions as ThreadingOptions
+from headrace._src.data.plan import (
+    AUTOTUNE as AUTOTUNE,
+    INFINITE as INFINITE_CARDINALITY,
+    UNKNOWN as UNKNOWN_CARDINALITY,
+)
+
+__getattr__ = _children(__name__)

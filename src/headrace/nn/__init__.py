@@ -34,6 +34,11 @@ from headrace._src.api.nn.convolution import (
     separable_conv2d as separable_conv2d,
 )
 from headrace._src.api.nn.dropout import dropout as dropout
+from headrace._src.api.nn.embedding import (
+    embedding_lookup as embedding_lookup,
+    embedding_lookup_sparse as embedding_lookup_sparse,
+    safe_embedding_lookup_sparse as safe_embedding_lookup_sparse,
+)
 from headrace._src.api.nn.losses import (
     compute_average_loss as compute_average_loss,
     l2_loss as l2_loss,

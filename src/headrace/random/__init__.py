@@ -1,5 +1,11 @@
 """The public names of `tf.random`."""
 
+from headrace._src.api.random.generator import (
+    Generator as Generator,
+    create_rng_state as create_rng_state,
+    get_global_generator as get_global_generator,
+    set_global_generator as set_global_generator,
+)
 from headrace._src.api.random.stateful import (
     categorical as categorical,
     gamma as gamma,

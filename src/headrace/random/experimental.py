@@ -1,5 +1,11 @@
 """The public names of `tf.random.experimental`."""
 
+from headrace._src.api.random.generator import (
+    Generator as Generator,
+    create_rng_state as create_rng_state,
+    get_global_generator as get_global_generator,
+    set_global_generator as set_global_generator,
+)
 from headrace._src.api.random.stateless import (
     Algorithm as Algorithm,
     fold_in as stateless_fold_in,

@@ -150,6 +150,8 @@ def _batch_norm_second_gradient(op: Record, *gradients: Tensor) -> Any:
 
 _GRADIENT_INPUTS = "(y_backprop: T, x: T, scale: float32, reserve_space_1: U, reserve_space_2: U"
 _GRADIENT_OUTPUTS = (
+    (
+)
     ") -> x_backprop: T, scale_backprop: U, offset_backprop: U, reserve_space_{}: U, reserve_space_{}: U"
 )
 _V2 = _GRADIENT_INPUTS + _GRADIENT_OUTPUTS.format(3, 4)

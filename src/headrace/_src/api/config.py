@@ -94,5 +94,9 @@ def enable_op_determinism() -> None:
     _Switches.determinism = True
 
 
+def disable_op_determinism() -> None:
+    _Switches.determinism = False
+
+
 def is_op_determinism_enabled() -> bool:
     return _Switches.determinism

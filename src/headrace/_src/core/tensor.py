@@ -39,7 +39,11 @@ class Opaque:
         return None
 
 
-class Tensor(Operators):
+# What tensors and variables derive from, Keras's too. Keras recognises them by this name and module.
+TensorLike: Any = type("Tensor", (), {"__module__": "tensorflow.python.types.core", "__slots__": ()})
+
+
+class Tensor(Operators, TensorLike):
     """An immutable array of one dtype."""
 
     _dims: Shape

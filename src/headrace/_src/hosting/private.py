@@ -8,7 +8,49 @@ from types import ModuleType
 from typing import Any
 
 # Path below `tensorflow` -> name -> "module below headrace:attribute".
-_NAMES: dict[str, dict[str, str]] = {}
+_TRACKABLE, _SUPPORT, _DISTRIBUTE = "_src.tracing.trackable:", "_src.hosting.support:", "_src.api.distribute:"
+_NAMES: dict[str, dict[str, str]] = {
+    "__internal__": {
+        "CompositeTensor": "_src.core.conversion:Composite",
+        "EagerTensor": "_src.core.tensor:EagerTensor",
+        "FuncGraph": "_src.core.graph:FuncGraph",
+    },
+    "__internal__.distribute": {"strategy_supports_no_merge_call": _DISTRIBUTE + "strategy_supports_no_merge_call"},
+    "__internal__.distribute.interim": {"maybe_merge_call": _DISTRIBUTE + "maybe_merge_call"},
+    "__internal__.eager_context": {"eager_mode": _SUPPORT + "eager_mode"},
+    "__internal__.smart_cond": {"smart_cond": _SUPPORT + "smart_cond"},
+    "__internal__.tf2": {"enabled": _SUPPORT + "tf2_enabled"},
+    "__internal__.tracking": {
+        name: _TRACKABLE + name for name in ("AutoTrackable", "Trackable", "no_automatic_dependency_tracking", "wrap")
+    },
+    "__internal__.types": {"Tensor": "_src.core.tensor:TensorLike"},
+    "compiler.tf2xla.python.xla": {"dynamic_update_slice": "raw_ops:XlaDynamicUpdateSlice"},
+    "python.data.ops.dataset_ops": {"DatasetV2": "data:Dataset"},
+    "python.eager.context": {
+        "async_wait": _SUPPORT + "async_wait",
+        "context": _SUPPORT + "Context",
+        "eager_mode": _SUPPORT + "eager_mode",
+        "executing_eagerly": ":executing_eagerly",
+    },
+    "python.framework.config": {
+        name: f"_src.api.config:{name}"
+        for name in ("enable_op_determinism", "disable_op_determinism", "is_op_determinism_enabled")
+    },
+    "python.framework.sparse_tensor": {"SparseTensor": ":SparseTensor"},
+    "python.framework.tensor_util": {"is_tf_type": ":is_tensor", "constant_value": ":get_static_value"},
+    "python.framework.type_spec_registry": {"get_name": _SUPPORT + "spec_name", "lookup": _SUPPORT + "spec_named"},
+    "python.ops.linalg.sparse.sparse_csr_matrix_ops": {
+        "csr_sparse_matrix_to_sparse_tensor": "raw_ops:CSRSparseMatrixToSparseTensor",
+        "sparse_matrix_sparse_mat_mul": "raw_ops:SparseMatrixSparseMatMul",
+        "sparse_tensor_to_csr_sparse_matrix": "raw_ops:SparseTensorToCSRSparseMatrix",
+    },
+    "python.ops.math_ops": {"is_nan": "math:is_nan"},
+    "python.ops.ragged.ragged_tensor": {"RaggedTensor": ":RaggedTensor"},
+    "python.trackable.data_structures": {
+        "ListWrapper": _TRACKABLE + "ListWrapper",
+        "_DictWrapper": _TRACKABLE + "DictWrapper",
+    },
+}
 
 
 @functools.cache

@@ -54,8 +54,11 @@ def _rebuild(leaves: Sequence[Any], tensors: list[Any]) -> Any:
     return nest.pack_sequence_as(spec.most_specific_common_supertype(others) or spec, tensors, expand_composites=True)
 
 
-def _trace_branches(kind: str, selector: Any, functions: Sequence[Function], name: str) -> Any:
-    graphs = [FuncGraph(f"{name}_{place}") for place in range(len(functions))]
+def trace_branches(
+    kind: str, selector: Any, functions: Sequence[Function], name: str, graphs: Sequence[FuncGraph] = ()
+) -> Any:
+    """Adds an If or Case of `functions`. AutoGraph passes `graphs` that it has already begun to trace."""
+    graphs = list(graphs) or [FuncGraph(f"{name}_{place}") for place in range(len(functions))]
     results, rows = [], []
     for graph, function in zip(graphs, functions):
         with building(graph):
@@ -97,7 +100,7 @@ def cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None 
     _check_callable(false_fn, "false_fn")
     if state.graph is None:
         return true_fn() if pred else false_fn()
-    return _trace_branches("If", predicate(pred), [true_fn, false_fn], name or "cond")
+    return trace_branches("If", predicate(pred), [true_fn, false_fn], name or "cond")
 
 
 def case(
@@ -159,4 +162,4 @@ def switch_case(branch_index: Any, branch_fns: Any, default: Function | None = N
     if branch_index.dtype is not dtypes.int32:
         wide = raw.Cast(branch_index, dtypes.int64)
         branch_index = raw.Cast(raw.Minimum(raw.Maximum(wide, -1), len(functions)), dtypes.int32)
-    return _trace_branches("Case", branch_index, functions, name or "switch_case")
+    return trace_branches("Case", branch_index, functions, name or "switch_case")

@@ -84,6 +84,8 @@ class _Traces:
 class PolymorphicFunction:
     """What `tf.function` returns. On a class it is a method, with separate graphs for each instance."""
 
+    _autograph_features: Any = None
+
     def __init__(
         self, python_function: Callable[..., Any], input_signature: Sequence[Any] | None = None,
         autograph: bool = True, jit_compile: bool | None = None, reduce_retracing: bool = False,
@@ -200,9 +202,9 @@ class PolymorphicFunction:
     def _trace(self, kinds: Container, on_variable: Callable[[Any], None], tensors: Sequence[Any]) -> ConcreteFunction:
         function = self.python_function
         if self._autograph:
-            from headrace._src.tracing.autograph import convert
+            from headrace._src.tracing.autograph import convert, options_for
 
-            function = convert(function)
+            function = convert(function, options_for(self._autograph_features))
         self._traces.count += 1
         return trace(self._name, function, self._signature, kinds, on_variable, tensors)
 
@@ -301,6 +303,8 @@ def function(
     def decorate(python_function: Callable[..., Any]) -> PolymorphicFunction:
         compiled = experimental_compile if jit_compile is None else jit_compile
         relaxed = bool(reduce_retracing or experimental_relax_shapes)
-        return PolymorphicFunction(python_function, input_signature, autograph, compiled, relaxed)
+        made = PolymorphicFunction(python_function, input_signature, autograph, compiled, relaxed)
+        made._autograph_features = experimental_autograph_options
+        return made
 
     return decorate if func is None else decorate(func)

@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace._src.base import nest
 from headrace._src.tracing.scopes import name_scope
+from headrace._src.tracing.trackable import AutoTrackable
 from headrace._src.tracing.variable import Variable
 
 
@@ -27,7 +28,7 @@ def _parts(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...],
         yield path, value
 
 
-class Module:
+class Module(AutoTrackable):
     """A base for layers and models. Attributes may hold variables and modules, directly or in nests."""
 
     _TF_MODULE_IGNORED_PROPERTIES = frozenset(

@@ -37,9 +37,7 @@ class AutoTrackable(Trackable):
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         attributes = {name: value for name, value in vars(self).items() if not name.startswith("_self_")}
         tracked = super()._trackable_children(save_type, **kwargs)
-        return {name: child for name, child in tracked.items() if name not in attributes} | _children(
-            attributes.items()
-        )
+        return _children((tracked | attributes).items())
 
     def __delattr__(self, name: str) -> None:
         vars(self).get("_self_tracked", {}).pop(name, None)

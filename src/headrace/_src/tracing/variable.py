@@ -24,10 +24,11 @@ from headrace._src.core.operation import Record
 from headrace._src.core.operators import Operators
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
-from headrace._src.core.tensor import CPU, EagerTensor, Tensor, value_repr
+from headrace._src.core.tensor import CPU, EagerTensor, Tensor, TensorLike, value_repr
 from headrace._src.ops.variables import read_variable
 from headrace._src.tracing import scopes
 from headrace._src.tracing.lifting import lift
+from headrace._src.tracing.trackable import Trackable
 
 _new = object.__new__
 _serial = itertools.count(1)
@@ -136,7 +137,7 @@ def _update(op: str, combine: np.ufunc) -> Callable[..., Any]:
     return method
 
 
-class Variable(Operators, metaclass=_VariableType):
+class Variable(Operators, TensorLike, Trackable, metaclass=_VariableType):
     """A tensor whose value can be replaced. With `shape=tf.TensorShape(None)`, so can its shape."""
 
     _should_act_as_resource_variable = True

@@ -5,5 +5,6 @@ runtime.py. That does what Python would, unless a condition is a tensor: then it
 """
 
 from headrace._src.tracing.autograph.conversion import convert
+from headrace._src.tracing.autograph.public import options_for
 
-__all__ = ["convert"]
+__all__ = ["convert", "options_for"]

@@ -18,30 +18,10 @@ from headrace._src.tracing.autograph.rewrite import rewrite
 from headrace._src.tracing.autograph.syntax import PREFIX
 
 # These never branch on a tensor's value, so converting them would only cost time.
-_LIBRARIES = frozenset(
-    [
-        "headrace",
-        "keras",
-        "numpy",
-        "scipy",
-        "pandas",
-        "matplotlib",
-        "ml_dtypes",
-        "PIL",
-        "google",
-        "absl",
-        "optree",
-        "h5py",
-        "rich",
-        "tqdm",
-        "jax",
-        "torch",
-        "sklearn",
-        "pytest",
-        "_pytest",
-        "IPython",
-    ]
-)
+_LIBRARIES = {
+    "headrace", "keras", "numpy", "scipy", "pandas", "matplotlib", "ml_dtypes", "PIL", "google", "absl", "optree",
+    "h5py", "rich", "tqdm", "jax", "torch", "sklearn", "IPython",
+}  # fmt: skip
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _SUSPENDS = 0x20 | 0x80 | 0x200  # The code flags of generators, coroutines and asynchronous generators.
 _ROOT = PREFIX + "function"

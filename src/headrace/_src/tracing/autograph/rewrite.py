@@ -175,7 +175,7 @@ class _Scope(ast.NodeTransformer):
             node.args = [load("__class__"), load(self.first)]
         elif name in ("locals", "vars") and bare:
             return at(node, call("visible", node))
-        elif name not in _UNWRAPPED:
+        elif name not in _UNWRAPPED and hasattr(node.func, "lineno"):  # Without one, it is a call we added.
             node.func = at(node.func, call("callee", node.func))
         return node
 

@@ -235,7 +235,7 @@ def test_python_control_flow_is_unchanged():
             size: int = 1
             del size
             log.append(sorted(locals()))
-        return log, next(items), "" or None, [] and 1
+        return log, next(items), log[:0] or None, log[:0] and 1
 
     assert convert(run)([], iter(range(9))) == run([], iter(range(9)))
 

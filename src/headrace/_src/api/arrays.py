@@ -15,17 +15,15 @@ from headrace._src.core.indexed_slices import IndexedSlices
 from headrace._src.core.overrides import overridable
 from headrace._src.core.registry import raw
 from headrace._src.core.static import Operand, static_value
-from headrace._src.core.tensor import EagerTensor, Tensor
+from headrace._src.core.tensor import EagerTensor, Tensor, TensorLike
 from headrace._src.ops import shapes, sizes
 
 newaxis = None
 
 
 def is_tensor(x: Any) -> bool:
-    """Whether `x` is a dense, sparse or ragged tensor, a variable, or converts itself to a tensor."""
-    return (
-        hasattr(type(x), "__tf_tensor__") or isinstance(x, Composite) and hasattr(x, "values") and hasattr(x, "dtype")
-    )
+    """Whether `x` is a dense, sparse or ragged tensor, IndexedSlices or a variable."""
+    return isinstance(x, TensorLike) or isinstance(x, Composite) and hasattr(x, "values") and hasattr(x, "dtype")
 
 
 def get_static_value(tensor: Any, partial: bool = False) -> Any:

@@ -163,6 +163,21 @@ class Strategy:
         return self
 
 
+class _Unbuilt(Strategy):
+    """A strategy that cannot be made. Keras needs the class, to ask whether its strategy is one."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError(f"headrace does not have tf.distribute.{type(self).__name__}.")
+
+
+class TPUStrategy(_Unbuilt):
+    """Not available."""
+
+
+class MultiWorkerMirroredStrategy(_Unbuilt):
+    """Not available."""
+
+
 class ReplicaContext:
     """What a function that runs on a replica can ask of the others, of which there are none."""
 

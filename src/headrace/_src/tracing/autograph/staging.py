@@ -11,10 +11,10 @@ import numpy as np
 
 from headrace._src.base import dtypes, nest
 from headrace._src.base.tensor_shape import TensorShape
-from headrace._src.core.conversion import Composite, convert_to_tensor
+from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.graph import FuncGraph, building
 from headrace._src.core.registry import raw
-from headrace._src.core.tensor import Tensor
+from headrace._src.core.tensor import Tensor, TensorLike
 from headrace._src.tracing.autograph.places import UNDEFINED, Place
 from headrace._src.tracing.autograph.syntax import VALUE
 from headrace._src.tracing.branches import trace_branches
@@ -26,7 +26,7 @@ _PLAIN = (numbers.Number, str, bytes, np.ndarray, np.generic)
 
 def is_tensor(value: Any) -> bool:
     """Whether this is a tensor, or like a variable stands for one."""
-    return hasattr(type(value), "__tf_tensor__") and not isinstance(value, Composite)
+    return isinstance(value, TensorLike)
 
 
 def truth(value: Any, what: str = "The condition of an `if`") -> Any:
@@ -46,7 +46,7 @@ def _is_compound(leaf: Any) -> bool:
 
 def _is_data(leaf: Any) -> bool:
     """Whether a graph can pass this along. Anything else must be the same object on every path."""
-    return is_tensor(leaf) or isinstance(leaf, _PLAIN) or _is_compound(leaf)
+    return hasattr(type(leaf), "__tf_tensor__") or isinstance(leaf, _PLAIN) or _is_compound(leaf)
 
 
 def _as_data(leaf: Any, like: Any = None) -> Any:

@@ -16,6 +16,7 @@ from headrace import (
     nest as nest,
     nn as nn,
     optimizers as optimizers,
+    quantization as quantization,
     ragged as ragged,
     random as random,
     sets as sets,
@@ -119,6 +120,25 @@ from headrace._src.api.elementwise import (
     truncatediv as truncatediv,
     truncatemod as truncatemod,
 )
+from headrace._src.api.grids import (
+    batch_to_space as batch_to_space,
+    extract_volume_patches as extract_volume_patches,
+    meshgrid as meshgrid,
+    repeat as repeat,
+    required_space_to_batch_paddings as required_space_to_batch_paddings,
+    sequence_mask as sequence_mask,
+    space_to_batch as space_to_batch,
+    space_to_batch as space_to_batch_nd,
+)
+from headrace._src.api.grouping import (
+    dynamic_partition as dynamic_partition,
+    dynamic_stitch as dynamic_stitch,
+    histogram_fixed_width as histogram_fixed_width,
+    histogram_fixed_width_bins as histogram_fixed_width_bins,
+    unique as unique,
+    unique_with_counts as unique_with_counts,
+    unravel_index as unravel_index,
+)
 from headrace._src.api.indexing import (
     boolean_mask as boolean_mask,
     gather as gather,
@@ -133,11 +153,24 @@ from headrace._src.api.indexing import (
     tensor_scatter_nd_update as tensor_scatter_nd_update,
     where as where,
 )
+from headrace._src.api.initializers import (
+    Constant as constant_initializer,
+    Ones as ones_initializer,
+    RandomNormal as random_normal_initializer,
+    RandomUniform as random_uniform_initializer,
+    Zeros as zeros_initializer,
+)
 from headrace._src.api.norms import (
     clip_by_global_norm as clip_by_global_norm,
     clip_by_norm as clip_by_norm,
     clip_by_value as clip_by_value,
     norm as norm,
+)
+from headrace._src.api.ordering import (
+    approx_top_k as approx_top_k,
+    argsort as argsort,
+    searchsorted as searchsorted,
+    sort as sort,
 )
 from headrace._src.api.products import einsum as einsum, matmul as matmul, tensordot as tensordot
 from headrace._src.api.ragged.tensor import RaggedTensor as RaggedTensor, RaggedTensorSpec as RaggedTensorSpec

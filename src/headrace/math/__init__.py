@@ -74,6 +74,7 @@ from headrace._src.api.elementwise import (
     xlog1py as xlog1py,
     xlogy as xlogy,
 )
+from headrace._src.api.grouping import bincount as bincount, confusion_matrix as confusion_matrix
 from headrace._src.api.nn.activations import (
     log_softmax as log_softmax,
     softmax as softmax,
@@ -82,6 +83,13 @@ from headrace._src.api.nn.activations import (
 )
 from headrace._src.api.nn.normalization import zero_fraction as zero_fraction
 from headrace._src.api.norms import l2_normalize as l2_normalize
+from headrace._src.api.ordering import (
+    approx_max_k as approx_max_k,
+    approx_min_k as approx_min_k,
+    in_top_k as in_top_k,
+    invert_permutation as invert_permutation,
+    top_k as top_k,
+)
 from headrace._src.api.reductions import (
     argmax as argmax,
     argmin as argmin,

@@ -1,6 +1,11 @@
 """The public names of `tf.nn`."""
 
 from headrace._src.api.elementwise import sigmoid as sigmoid, tanh as tanh
+from headrace._src.api.grids import (
+    depth_to_space as depth_to_space,
+    space_to_batch as space_to_batch,
+    space_to_depth as space_to_depth,
+)
 from headrace._src.api.nn.activations import (
     bias_add as bias_add,
     crelu as crelu,
@@ -74,6 +79,12 @@ from headrace._src.api.nn.pooling import (
     with_space_to_batch as with_space_to_batch,
 )
 from headrace._src.api.norms import l2_normalize as l2_normalize
+from headrace._src.api.ordering import (
+    approx_max_k as approx_max_k,
+    approx_min_k as approx_min_k,
+    in_top_k as in_top_k,
+    top_k as top_k,
+)
 from headrace._src.base.namespace import children as _children
 
 __getattr__ = _children(__name__)

@@ -1,0 +1,156 @@
+"""Keras 3, running its own TensorFlow backend on headrace."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import headrace as tf
+
+keras = tf.keras
+layers = keras.layers
+rng = np.random.default_rng(0)
+X = rng.normal(size=(40, 4)).astype(np.float32)
+LABELS = (X[:, 0] + X[:, 1] > 0).astype(np.int32)
+TOKENS = rng.integers(1, 9, (40, 5)) * (np.arange(5) < rng.integers(2, 6, (40, 1)))
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    keras.utils.set_random_seed(0)
+    yield
+    keras.backend.clear_session()
+
+
+def classifier(*hidden, shape=(4,), **options):
+    model = keras.Sequential([keras.Input(shape), *hidden, layers.Dense(2, activation="softmax", dtype="float32")])
+    model.compile(keras.optimizers.Adam(0.03), "sparse_categorical_crossentropy", metrics=["accuracy"], **options)
+    return model
+
+
+def assert_learns(model, x, y, **options):
+    losses = model.fit(x, y, batch_size=20, epochs=3, verbose=0, **options).history["loss"]
+    assert losses[-1] < losses[0]
+
+
+def test_names_are_keras_own():
+    import keras as package
+    from headrace.keras.models import Sequential
+    from tensorflow.keras.layers import Dense
+
+    assert (Dense, Sequential) == (package.layers.Dense, package.Sequential)
+    assert (tf.losses.Huber, tf.optimizers.Adam) == (package.losses.Huber, package.optimizers.Adam)
+    assert (tf.metrics.AUC, tf.initializers.Ones) == (package.metrics.AUC, package.initializers.Ones)
+
+
+def test_keras_may_be_imported_first():
+    program = "import keras, tensorflow as tf; assert isinstance(tf.keras.ops.ones(2), tf.Tensor), tf.__name__"
+    done = subprocess.run([sys.executable, "-m", "headrace", "run", "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_every_private_name_resolves():
+    from headrace._src.hosting import private
+
+    assert all(
+        callable(getattr(private.module(path), name)) for path in private._NAMES for name in private._NAMES[path]
+    )
+
+
+def test_fit_evaluate_predict_save_and_load(tmp_path):
+    model = classifier(layers.Dense(8), layers.BatchNormalization(), layers.ReLU(), layers.Dropout(0.1))
+    callbacks = [keras.callbacks.EarlyStopping(patience=5), keras.callbacks.ModelCheckpoint(tmp_path / "m.keras")]
+    assert_learns(model, X, LABELS, validation_split=0.25, callbacks=callbacks, class_weight={0: 1.0, 1: 2.0})
+    predicted = model.predict(X, verbose=0)
+    loss, accuracy = model.evaluate(tf.data.Dataset.from_tensor_slices((X, LABELS)).batch(16), verbose=0)
+    assert accuracy == pytest.approx(np.mean(predicted.argmax(1) == LABELS))
+    assert loss == pytest.approx(-np.log(predicted[np.arange(40), LABELS]).mean(), rel=1e-4)
+    for copy in (keras.models.load_model(tmp_path / "m.keras"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_allclose(copy(X), predicted, rtol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{"run_eagerly": True}, {"steps_per_execution": 2}, {"jit_compile": True}], ids=str)
+def test_ways_of_running_agree(options):
+    weights = []
+    for each in ({}, options):
+        keras.utils.set_random_seed(0)
+        model = classifier(**each)
+        model.fit(X, LABELS, batch_size=16, shuffle=False, verbose=0)
+        weights.append(model.get_weights()[0])
+    np.testing.assert_allclose(*weights, rtol=1e-4)
+
+
+def test_custom_loop():
+    model, optimizer, mean = keras.Sequential([layers.Dense(1)]), keras.optimizers.SGD(0.1), keras.metrics.Mean()
+
+    @tf.function
+    def train(dataset):
+        for x in dataset:
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(tf.square(model(x) - x[:, :1]))
+            optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+            mean.update_state(loss)
+
+    train(tf.data.Dataset.from_tensors(X).repeat(80))
+    np.testing.assert_allclose(model.get_weights()[0].ravel(), [1, 0, 0, 0], atol=1e-2)
+    assert int(optimizer.iterations.numpy()) == 80 and mean.result() > 0
+
+
+def test_convolutions():
+    stack = layers.Conv2D(3, 3, padding="same"), layers.MaxPooling2D(), layers.GlobalAveragePooling2D()
+    assert_learns(classifier(*stack, shape=(4, 4, 1)), np.tile(X[:, None, :, None], (1, 4, 1, 1)), LABELS)
+
+
+@pytest.mark.parametrize("cell", ["LSTM", "GRU"])
+def test_recurrent_layers_skip_padding(cell):
+    recurrent = layers.Bidirectional(getattr(layers, cell)(3))
+    model = classifier(layers.Embedding(9, 4, mask_zero=True), recurrent, shape=(None,))
+    assert_learns(model, TOKENS, TOKENS[:, 0] % 2)
+    np.testing.assert_allclose(model(np.pad(TOKENS, [(0, 0), (0, 2)])), model(TOKENS), rtol=1e-5)
+
+
+def test_attention():
+    tokens = keras.Input((5,), dtype="int32")
+    x = layers.Embedding(9, 8, mask_zero=True)(tokens)
+    x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 4)(x, x, use_causal_mask=True))
+    model = keras.Model(tokens, layers.Dense(1, activation="sigmoid")(layers.GlobalAveragePooling1D()(x)))
+    model.compile(keras.optimizers.AdamW(0.03), "binary_crossentropy")
+    assert_learns(model, TOKENS, TOKENS[:, 0] % 2)
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_mixed_precision(half):
+    keras.mixed_precision.set_global_policy(f"mixed_{half}")
+    model = classifier(layers.Dense(8, activation="relu"))
+    assert (model.layers[0](X).dtype, model.layers[0].kernel.dtype) == (tf.as_dtype(half), "float32")
+    assert_learns(model, X, LABELS)
+
+
+def test_slice_update_and_its_gradient():
+    whole, block, weights = tf.zeros([2, 3]), tf.ones([1, 2]), tf.reshape(tf.range(6.0), [2, 3])
+    with tf.GradientTape() as tape:
+        tape.watch([whole, block])
+        updated = keras.ops.slice_update(whole, [1, 2], block)  # The start is clamped to [1, 1].
+    assert updated.numpy().tolist() == [[0, 0, 0], [0, 1, 1]]
+    gradients = tape.gradient(updated, [whole, block], weights)
+    assert [each.numpy().tolist() for each in gradients] == [[[0, 1, 2], [3, 0, 0]], [[4, 5]]]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="does not fit"):
+        keras.ops.slice_update(block, [0, 0], whole)
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_product_of_sparse_matrices(batch):
+    a, b = (np.maximum(rng.normal(size=batch + shape), 0) for shape in ((3, 4), (4, 2)))
+    product = keras.ops.matmul(tf.sparse.from_dense(a), tf.sparse.from_dense(b))
+    np.testing.assert_allclose(tf.sparse.to_dense(product), a @ b)
+
+
+def test_trackable_children():
+    module = tf.Module()
+    module.size, module.parts = 3, {"layers": [layers.Dense(1), "text"], "step": tf.Variable(0)}
+    (parts,) = module._trackable_children().values()
+    children = parts._trackable_children()
+    assert children["step"] is module.parts["step"]
+    assert children["layers"]._trackable_children() == {"0": module.parts["layers"][0]}

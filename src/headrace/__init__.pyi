@@ -5,6 +5,7 @@ from headrace import (
     compat as compat,
     config as config,
     data as data,
+    debugging as debugging,
     distribute as distribute,
     experimental as experimental,
     initializers as initializers,
@@ -17,10 +18,12 @@ from headrace import (
     nn as nn,
     optimizers as optimizers,
     quantization as quantization,
+    queue as queue,
     ragged as ragged,
     random as random,
     sets as sets,
     sparse as sparse,
+    test as test,
     train as train,
     types as types,
     version as version,
@@ -59,6 +62,7 @@ from headrace._src.api.arrays import (
     transpose as transpose,
     unstack as unstack,
 )
+from headrace._src.api.callbacks import numpy_function as numpy_function, py_function as py_function
 from headrace._src.api.compat import GIT_VERSION as __git_version__, VERSION as __version__, get_logger as get_logger
 from headrace._src.api.creation import (
     constant as constant,
@@ -72,7 +76,15 @@ from headrace._src.api.creation import (
     zeros as zeros,
     zeros_like as zeros_like,
 )
+from headrace._src.api.debugging import (
+    Assert as Assert,
+    assert_equal as assert_equal,
+    assert_greater as assert_greater,
+    assert_less as assert_less,
+    assert_rank as assert_rank,
+)
 from headrace._src.api.devices import DeviceSpec as DeviceSpec, device as device
+from headrace._src.api.effects import gated_tuple as tuple, group as group, no_op as no_op, print_values as print
 from headrace._src.api.elementwise import (
     abs as abs,
     acos as acos,
@@ -119,6 +131,13 @@ from headrace._src.api.elementwise import (
     truediv as truediv,
     truncatediv as truncatediv,
     truncatemod as truncatemod,
+)
+from headrace._src.api.functional import (
+    foldl as foldl,
+    foldr as foldr,
+    map_fn as map_fn,
+    scan as scan,
+    vectorized_map as vectorized_map,
 )
 from headrace._src.api.grids import (
     batch_to_space as batch_to_space,
@@ -173,6 +192,7 @@ from headrace._src.api.ordering import (
     sort as sort,
 )
 from headrace._src.api.products import einsum as einsum, matmul as matmul, tensordot as tensordot
+from headrace._src.api.queues import CriticalSection as CriticalSection
 from headrace._src.api.ragged.tensor import RaggedTensor as RaggedTensor, RaggedTensorSpec as RaggedTensorSpec
 from headrace._src.api.reductions import (
     argmax as argmax,
@@ -244,6 +264,7 @@ from headrace._src.tracing.custom_gradients import (
     recompute_grad as recompute_grad,
 )
 from headrace._src.tracing.function import function as function
+from headrace._src.tracing.jacobians import hessians as hessians
 from headrace._src.tracing.loops import while_loop as while_loop
 from headrace._src.tracing.module import Module as Module
 from headrace._src.tracing.scopes import (

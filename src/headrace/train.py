@@ -1,5 +1,6 @@
 """The public names of `tf.train`."""
 
+from headrace._src.api.moving_average import ExponentialMovingAverage as ExponentialMovingAverage
 from headrace._src.base.namespace import children as _children
 from headrace._src.protos.example import (
     BytesList as BytesList,

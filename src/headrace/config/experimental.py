@@ -18,6 +18,7 @@ from headrace._src.api.devices import (
     list_logical_devices as list_logical_devices,
     list_physical_devices as get_visible_devices,
     list_physical_devices as list_physical_devices,
+    reset_memory_stats as reset_memory_stats,
     set_logical_device_configuration as set_virtual_device_configuration,
     set_memory_growth as set_memory_growth,
     set_visible_devices as set_visible_devices,

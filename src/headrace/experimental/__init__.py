@@ -1,6 +1,19 @@
 """The public names of `tf.experimental`."""
 
+from headrace._src.api.extension_type import (
+    BatchableExtensionType as BatchableExtensionType,
+    ExtensionType as ExtensionType,
+    ExtensionTypeBatchEncoder as ExtensionTypeBatchEncoder,
+    ExtensionTypeSpec as ExtensionTypeSpec,
+)
 from headrace._src.api.ragged.partition import RowPartition as RowPartition
+from headrace._src.api.type_dispatch import (
+    dispatch_for_api as dispatch_for_api,
+    dispatch_for_binary_elementwise_apis as dispatch_for_binary_elementwise_apis,
+    dispatch_for_binary_elementwise_assert_apis as dispatch_for_binary_elementwise_assert_apis,
+    dispatch_for_unary_elementwise_apis as dispatch_for_unary_elementwise_apis,
+    unregister_dispatch_for as unregister_dispatch_for,
+)
 from headrace._src.base.namespace import children as _children
 from headrace._src.data.optional import Optional as Optional
 

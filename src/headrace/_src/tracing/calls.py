@@ -22,8 +22,12 @@ from headrace._src.ops.zeros import gradient_type, zero_gradient
 
 def call_under_tape(graph: FuncGraph, inputs: Sequence[Any]) -> list[Any]:
     """Returns the graph's outputs for `inputs`, captures included, so that the tapes can differentiate them."""
+    if state.graph is not None:  # An eager tape's gradient, asked for inside a function.
+        return replay(graph, inputs)
     followed = {tape: tuple([tape.follows(x) and differentiable(x) for x in inputs]) for tape in state.tapes}
     tapes = [tape for tape, needs in followed.items() if True in needs]
+    if any(tape.sees_every_op for tape in state.tapes):
+        return replay(graph, inputs, _HANDLERS)
     if not tapes:
         return _run(graph, inputs)
     # A lone tape that is not persistent never records its own gradient, so one order is enough.

@@ -13,7 +13,9 @@ from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.graph import FuncGraph, building, localize
 from headrace._src.core.indexed_slices import IndexedSlices
 from headrace._src.core.registry import raw
+from headrace._src.core.replay import replay
 from headrace._src.core.state import state
+from headrace._src.core.static import static_value
 from headrace._src.core.tensor import Tensor
 from headrace._src.core.type_spec import TensorSpec, TypeSpec, type_spec_from_value
 from headrace._src.ops.subgraphs import add_loop
@@ -158,12 +160,44 @@ def while_loop(
             limit = raw.Cast(raw.Minimum(raw.Cast(limit, dtypes.int64), dtypes.int32.max), dtypes.int32)
         values = _trace_loop(cond, body, values, shape_invariants, limit, name or "while", parallel_iterations)
     else:
-        first = values
+        first, result = values, loop_vars
         for _ in itertools.count() if limit is None else range(int(limit)):
             if not cond(*values):
                 break
-            values = _returned(first, body(*values))
+            result = body(*values)
+            values = _returned(first, result)
         nest.assert_same_structure(first, values, check_types=False)
         values = nest.map_structure(normal, values)
+        if type(result) in (list, tuple) and type(loop_vars) in (list, tuple):  # Eagerly, the body picks which.
+            loop_vars = type(result)(loop_vars)
     values = values if back_prop else stop_gradients(values)
     return nest.sequence_like(loop_vars, values) if isinstance(loop_vars, (list, tuple)) else values[0]
+
+
+def stack_results(count: Any, function: Callable[[Any], Any]) -> Any:
+    """Stacks `function(i)` for each i below `count`. It returns a nest of tensors, composites of them and Nones."""
+    if state.graph is None and int(count):
+        results = [function(convert_to_tensor(index)) for index in range(int(count))]
+        columns = zip(*(nest.flatten(result, expand_composites=True) for result in results))
+        stacks = [None if column[0] is None else raw.Pack(column) for column in columns]
+        return _batched(results[0], stacks, int(count))
+    graph = FuncGraph("row")  # Traced once, ahead of the loop, since the arrays need its dtypes.
+    with building(graph):
+        result = function(graph.add_argument(dtypes.int32, ()))
+        flat = nest.flatten(result, expand_composites=True)
+        graph.set_outputs([convert_to_tensor(y) for y in flat if y is not None])
+
+    def body(index: Any, arrays: list[TensorArray]) -> Any:
+        rows = replay(graph, [index, *graph.external_captures])
+        return index + 1, [array.write(index, row) for array, row in zip(arrays, rows)]
+
+    arrays = [TensorArray(y.dtype, count, element_shape=y.shape) for y in graph.outputs]
+    filled = iter(while_loop(lambda index, _: index < count, body, (0, arrays))[1])
+    known = static_value(count)
+    stacks = [None if y is None else next(filled).stack() for y in flat]
+    return _batched(result, stacks, None if known is None else int(known))
+
+
+def _batched(row: Any, stacks: list[Any], count: int | None) -> Any:
+    specs = nest.map_structure(lambda x: x._type_spec._batch(count) if nest.is_nested_or_composite(x) else x, row)
+    return nest.pack_sequence_as(specs, stacks, expand_composites=True)

@@ -14,6 +14,8 @@ from headrace._src.core.tensor import SymbolicTensor, Tensor
 class Recorder:
     """Keeps, in order, the ops that depend on a watched tensor."""
 
+    sees_every_op = False  # Whether a tf.function must run op by op for it, whatever its inputs.
+
     def __init__(self, persistent: bool, watch_variables: bool) -> None:
         self.persistent, self.watch_variables = persistent, watch_variables
         self.records: list[Record] = []

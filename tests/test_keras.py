@@ -103,6 +103,7 @@ def test_convolutions():
     assert_learns(classifier(*stack, shape=(4, 4, 1)), np.tile(X[:, None, :, None], (1, 4, 1, 1)), LABELS)
 
 
+@pytest.mark.filterwarnings("ignore:.*mask attached")
 @pytest.mark.parametrize("cell", ["LSTM", "GRU"])
 def test_recurrent_layers_skip_padding(cell):
     recurrent = layers.Bidirectional(getattr(layers, cell)(3))
@@ -145,6 +146,40 @@ def test_product_of_sparse_matrices(batch):
     a, b = (np.maximum(rng.normal(size=batch + shape), 0) for shape in ((3, 4), (4, 2)))
     product = keras.ops.matmul(tf.sparse.from_dense(a), tf.sparse.from_dense(b))
     np.testing.assert_allclose(tf.sparse.to_dense(product), a @ b)
+
+
+def test_legacy_backend_functions():
+    K, x = keras.backend, tf.reshape(tf.range(4.0), [1, 2, 2, 1])
+    variable, ones = tf.Variable(1.0), tf.ones([2, 2, 1, 1])
+    K.update(variable, 5.0), K.update_add(variable, 2.0), K.update_sub(variable, 4.0)
+    rows = tf.sparse.from_dense([[0.0, 1.0]])
+    add = lambda step, states: (step + states[0], [step + states[0]])
+    for actual, expected in [
+        (variable, [3]),
+        (K.conv2d(x, ones), [6]),
+        (K.conv2d_transpose(x[:, 1:, 1:], ones, (1, 2, 2, 1)), [3, 3, 3, 3]),
+        (K.pool2d(x, (2, 2)), [3]),
+        (K.pool2d(x, (2, 2), pool_mode="avg"), [1.5]),
+        (K.temporal_padding(x[0], (1, 0)), [0, 0, 1, 0, 2, 3]),
+        (K.gather(x[0], [1]), [2, 3]),
+        (K.switch(tf.constant(False), x, -x), [0, -1, -2, -3]),
+        (K.in_top_k(x[0, ..., 0], [0, 1], 1), [False, True]),
+        (K.to_dense(K.concatenate([rows, rows])), [0, 1, 0, 1]),
+        (K.rnn(add, x[0], [tf.zeros([2, 1])])[0], [1, 5]),
+        (tf.function(lambda x: K.gradients(x * x, [x])[0])(x), [0, 2, 4, 6]),
+        (tf.compat.v1.where([True, False], x[0], -x[0]), [0, 1, -2, -3]),
+        (tf.compat.v1.boolean_mask(x[0], [False, True]), [2, 3]),
+        (tf.compat.v1.gather_nd(x, [0, 1, 0]), [2]),
+    ]:
+        assert actual.numpy().ravel().tolist() == expected
+
+
+def test_shapes_of_custom_layers_are_inferred():
+    class Twice(layers.Layer):
+        def call(self, x):
+            return tf.sparse.concat(1, [x, x]) if isinstance(x, tf.SparseTensor) else tf.concat([x, x], 1)
+
+    assert [Twice()(keras.Input((3,), sparse=sparse)).shape for sparse in (False, True)] == [(None, 6)] * 2
 
 
 def test_trackable_children():

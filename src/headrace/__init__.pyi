@@ -22,6 +22,7 @@ from headrace import (
     ragged as ragged,
     random as random,
     sets as sets,
+    signal as signal,
     sparse as sparse,
     test as test,
     train as train,
@@ -179,6 +180,7 @@ from headrace._src.api.initializers import (
     RandomUniform as random_uniform_initializer,
     Zeros as zeros_initializer,
 )
+from headrace._src.api.linalg.functions import eig as eig, eigvals as eigvals, sqrtm as matrix_square_root
 from headrace._src.api.norms import (
     clip_by_global_norm as clip_by_global_norm,
     clip_by_norm as clip_by_norm,
@@ -206,6 +208,12 @@ from headrace._src.api.reductions import (
     reduce_min as reduce_min,
     reduce_prod as reduce_prod,
     reduce_sum as reduce_sum,
+)
+from headrace._src.api.signal.transforms import (
+    raw_fftnd as fftnd,
+    raw_ifftnd as ifftnd,
+    raw_irfftnd as irfftnd,
+    raw_rfftnd as rfftnd,
 )
 from headrace._src.api.sparse.arithmetic import edit_distance as edit_distance
 from headrace._src.api.sparse.tensor import SparseTensor as SparseTensor, SparseTensorSpec as SparseTensorSpec

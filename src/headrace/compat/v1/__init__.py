@@ -7,5 +7,19 @@ from headrace._src.api.placeholders import (
 )
 from headrace._src.base.namespace import children as _children
 from headrace._src.base.tensor_shape import Dimension as Dimension
+from headrace._src.hosting.v1 import (
+    assign as assign,
+    assign_add as assign_add,
+    assign_sub as assign_sub,
+    boolean_mask as boolean_mask,
+    cond as cond,
+    gather as gather,
+    gather_nd as gather_nd,
+    gradients as gradients,
+    pad as pad,
+    sparse_concat as sparse_concat,
+    where as where,
+    while_loop as while_loop,
+)
 
 __getattr__ = _children(__name__)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
+from array import array as python_array
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +18,7 @@ from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor, Tensor
 
 _CONVERTERS: list[tuple[int, Any, Callable[..., Any]]] = []
-_SEQUENCES = (list, tuple, range, TensorShape)
+_SEQUENCES = (list, tuple, range, TensorShape, collections.deque, bytearray, python_array)
 _KIND_OF = {bool: "b", int: "i", float: "f", complex: "c", str: "S", bytes: "S", Dimension: "i"}
 _NATURAL = {
     "b": dtypes.bool,
@@ -55,6 +57,8 @@ def convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None, nam
             return _convert(value, dtypes.as_dtype(dtype_hint), name)
         except (TypeError, ValueError):
             pass
+    if dtype is not None and _holds_tensor(value):
+        return _pack_as(value, dtype, name)
     tensor = _convert(value, dtype, name)
     if dtype is not None and tensor.dtype is not dtype:
         raise ValueError(
@@ -71,9 +75,21 @@ def _convert(value: Any, dtype: DType | None, name: str | None) -> Any:
             tensor = function(value, dtype=dtype, name=name, as_ref=False)
             if tensor is not NotImplemented:
                 return tensor
-    if isinstance(value, (list, tuple)) and any(hasattr(kind, "__tf_tensor__") for kind in _leaves(value)[1]):
+    if _holds_tensor(value):
         return raw.Pack(convert_all(value, dtype), name=name)
     return from_array(*to_array(value, dtype), name)
+
+
+def _holds_tensor(value: Any) -> bool:
+    return isinstance(value, (list, tuple)) and any(hasattr(kind, "__tf_tensor__") for kind in _leaves(value)[1])
+
+
+def _pack_as(value: Any, dtype: DType, name: str | None = None) -> Any:
+    """Tensors within a list are cast to a required dtype, though a lone tensor never is."""
+    if _holds_tensor(value):
+        return raw.Pack([_pack_as(item, dtype) for item in value], name=name)
+    tensor = convert_to_tensor(value, None if hasattr(type(value), "__tf_tensor__") else dtype)
+    return tensor if tensor.dtype is dtype else raw.Cast(tensor, dtype)
 
 
 def convert_all(values: Sequence[Any], dtype: DType | None = None) -> list[Any]:
@@ -189,25 +205,36 @@ def _from_python(value: Any, dtype: DType | None) -> tuple[np.ndarray, DType]:
             array = np.array([np.asarray(leaf) for leaf in leaves])
         except ValueError:
             raise ValueError("Can't convert non-rectangular Python sequence to Tensor.") from None
-        if dtype is None and kinds <= {"i", "f"} and all(each.kind == "f" for each in typed):
-            dtype = dtypes.from_numpy(np.result_type(*typed))
-        elif dtype is None and kinds == {"i"} and set(typed) == {np.dtype(np.int32)}:
-            dtype = dtypes.int32
-        return to_array(array.reshape(*shape, *array.shape[1:]), dtype)
-    if len(kinds) > 1 and kinds & {"S", "b"} and (dtype is None or "S" in kinds):
+        return to_array(array.reshape(*shape, *array.shape[1:]), dtype or _listed_dtype(leaves, array))
+    if len(kinds) > 1 and ("S" in kinds or dtype is None and type(leaves[0]) is bool):
         raise ValueError("Can't convert Python sequence with mixed types to Tensor.")
     if kinds == {"S"}:
         return _strings(leaves, shape, dtype)
     if not leaves:
-        return np.empty(shape, (dtype or dtypes.float32).numpy), dtype or dtypes.float32
+        dtype = dtype or (dtypes.int32 if isinstance(value, (range, TensorShape)) else dtypes.float32)
+        return np.empty(shape, dtype.numpy), dtype
     array, dtype = _numbers(leaves, max(kinds, key="bifc".index), dtype, value)
     return array.reshape(shape), dtype
+
+
+def _listed_dtype(leaves: list[Any], array: np.ndarray) -> DType | None:
+    """In a list, NumPy's integers count as Python's, and the first float decides the width."""
+    if array.dtype.kind in "iu" and array.size:
+        fits = [x for x in dtypes.INDEX if x.min <= int(array.min()) and int(array.max()) <= x.max]
+        return fits[0] if fits else None
+    if array.dtype.kind == "f":
+        for leaf in leaves:
+            if type(leaf) is float:
+                return dtypes.float32
+            if (found := dtypes.from_numpy(np.asarray(leaf).dtype)).is_floating:
+                return found
+    return None
 
 
 def _numbers(leaves: list[Any], kind: str, dtype: DType | None, value: Any) -> tuple[np.ndarray, DType]:
     if dtype is not None:
         fits = {"b": dtype.is_bool or dtype.is_numeric, "i": dtype.is_numeric}.get(kind, dtype.is_complex)
-        if not (fits or kind == "f" and dtype.is_floating or kind == "i" and dtype.is_bool):
+        if not (fits or kind == "f" and dtype.is_floating):
             raise TypeError(f"Cannot convert {value!r:.200} to EagerTensor of dtype {dtype.name}")
     if kind != "i":
         return _cast(np.array(leaves), dtype or _NATURAL[kind]), dtype or _NATURAL[kind]

@@ -13,6 +13,7 @@ from headrace._src.base import errors, tensor_shape
 from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import Shape, TensorShape
 from headrace._src.core.operators import Operators
+from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 
 CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
@@ -82,6 +83,11 @@ class Tensor(Operators, TensorLike):
             )
         return (self[index] for index in range(dims[0]))
 
+    def __round__(self, ndigits: None = None) -> Tensor:
+        if ndigits is not None:
+            raise TypeError("A tensor can only be rounded to a whole number; scale it first.")
+        return raw.Round(self)
+
     def __copy__(self) -> Tensor:
         return self
 
@@ -116,6 +122,9 @@ class EagerTensor(Tensor):
         array = self._numpy()
         return array.copy() if array.ndim else array[()]
 
+    def cpu(self) -> EagerTensor:
+        return self
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is not False:
             return np.array(self._numpy(), dtype, order="C")
@@ -130,7 +139,7 @@ class EagerTensor(Tensor):
         return self._numpy().__dlpack_device__()
 
     def __bool__(self) -> bool:
-        return bool(self._numpy())
+        return self._numpy().size > 0 and bool(self._array)
 
     def __int__(self) -> int:
         return int(self._scalar())

@@ -234,12 +234,12 @@ class TensorSpec(TypeSpec):
         return components
 
     def _batch(self, batch_size: int | None) -> TensorSpec:
-        return TensorSpec(TensorShape([batch_size]) + self.shape, self._dtype, self._name)
+        return TensorSpec(TensorShape([batch_size]) + self.shape, self._dtype)
 
     def _unbatch(self) -> TensorSpec:
         if self._dims == ():
             raise ValueError("Unbatching a tensor is only supported for rank >= 1")
-        return TensorSpec(self.shape[1:], self._dtype, self._name)
+        return TensorSpec(self.shape[1:], self._dtype)
 
     def is_compatible_with(self, spec_or_tensor: Any) -> bool:
         if not isinstance(spec_or_tensor, (TensorSpec, Tensor)):

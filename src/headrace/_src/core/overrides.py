@@ -12,6 +12,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Each is called as `handler(function, args, kwargs)`, and returns NotImplemented to decline.
 HANDLERS: list[Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]] = []
+OVERRIDABLE: set[Callable[..., Any]] = set()
 
 
 def _holds_composite(values: Any) -> bool:
@@ -35,4 +36,5 @@ def overridable(function: Function) -> Function:
                         return result
             raise
 
+    OVERRIDABLE.add(public)
     return cast(Function, public)

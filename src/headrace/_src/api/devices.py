@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import tracemalloc
 from typing import Any, NamedTuple
 
 from headrace._src.core.state import state
@@ -175,8 +176,17 @@ def set_memory_growth(device: PhysicalDevice, enable: bool) -> None:
     raise ValueError("Cannot set memory growth on non-GPU and non-Pluggable devices")
 
 
-def get_memory_info(device: str) -> dict[str, int]:
-    """Raises ValueError: no statistics are kept of the CPU's memory."""
+def _check_cpu(device: str) -> None:
     if _parse(device).device_type != "CPU":
         raise ValueError(f"No matching devices found for {device!r}")
-    raise ValueError(f"Allocator stats not available for device {device!r}")
+
+
+def get_memory_info(device: str) -> dict[str, int]:
+    """Returns the `current` and `peak` bytes that `tracemalloc` has counted: zeros, until it is started."""
+    _check_cpu(device)
+    return dict(zip(("current", "peak"), tracemalloc.get_traced_memory()))
+
+
+def reset_memory_stats(device: str) -> None:
+    _check_cpu(device)
+    tracemalloc.reset_peak()

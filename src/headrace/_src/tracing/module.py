@@ -31,9 +31,7 @@ def _parts(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...],
 class Module(AutoTrackable):
     """A base for layers and models. Attributes may hold variables and modules, directly or in nests."""
 
-    _TF_MODULE_IGNORED_PROPERTIES = frozenset(
-        ("_self_unconditional_checkpoint_dependencies", "_self_unconditional_dependency_names")
-    )
+    _TF_MODULE_IGNORED_PROPERTIES = frozenset(("_self_tracked",))
 
     def __init__(self, name: str | None = None) -> None:
         if name is None:

@@ -117,7 +117,7 @@ class UnknownArgument:
 def as_specs(kind: Any, name: str) -> Any:
     """Returns an argument's type as users see it: a nest of named specs and Python values."""
     if type(kind) is Container:
-        return kind.rebuild([as_specs(child, f"{name}/{key}") for key, child in zip(kind.keys, kind.children)])
+        return kind.rebuild([as_specs(child, f"{name}_{key}") for key, child in zip(kind.keys, kind.children)])
     if isinstance(kind, TensorSpec):
         return TensorSpec(kind.shape, kind.dtype, kind.name or name)
     if isinstance(kind, VariableIdentity):

@@ -174,7 +174,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_VariableType):
         value = lift(convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype))
         if not value.dtype.is_numpy_compatible:
             raise TypeError(f"A variable cannot hold a {value.dtype.name} tensor.")
-        dims = as_shape(shape) if shape is not None else value._dims if validate_shape else None
+        dims = value._dims if shape is None else as_shape(shape)
         if not compatible(dims, value._dims):
             raise ValueError(
                 f"In this `tf.Variable` creation, the initial value's shape ({value.shape}) is not compatible "

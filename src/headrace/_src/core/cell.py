@@ -11,6 +11,7 @@ import numpy as np
 from headrace._src import prims as p
 from headrace._src.base import errors
 from headrace._src.base.dtypes import DType
+from headrace._src.base.memory import ALIGNMENT, address, aligned_empty
 from headrace._src.base.tensor_shape import Shape, TensorShape, compatible
 from headrace._src.core.tensor import Handle, Opaque
 from headrace._src.prims import Array
@@ -19,13 +20,6 @@ from headrace._src.prims.ir import current
 
 # Held across a read and the write that depends on it, so that no thread's update is lost.
 UPDATING = threading.RLock()
-ALIGNMENT = 64
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype, nbytes: int) -> np.ndarray:
-    """An array that starts on a cache line; a vector that straddles two costs double."""
-    memory = np.empty(nbytes + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % ALIGNMENT)
 
 
 class Cell(Opaque):
@@ -81,15 +75,17 @@ class Cell(Opaque):
 
     def own(self) -> np.ndarray:
         """Returns the array, fit to be written in place: a copy, if anything else still holds it."""
-        if self.shared and not self._alone():
-            array = self.array
-            if array.dtype.hasobject or array.nbytes < 4 * ALIGNMENT:
-                self.array = array.copy()
-            else:
-                self.array = aligned_empty(array.shape, array.dtype, array.nbytes)
-                self.array[...] = array
-        self.shared = False
-        return self.array
+        with UPDATING:
+            if self.shared and (self.array is None or not self._alone()):
+                array = self.read()
+                if array.dtype.hasobject or array.nbytes < 4 * ALIGNMENT:
+                    self.array = array.copy()
+                else:
+                    copy = aligned_empty(array.shape, array.dtype, array.nbytes)
+                    copy[...] = array
+                    self.array = copy
+            self.shared = False
+            return self.array
 
     def _alone(self) -> bool:
         # Two references are the holder's and getrefcount's own. Views refer to the base, not the array.
@@ -99,7 +95,7 @@ class Cell(Opaque):
         if not usable or sys.getrefcount(self.array) > 2:
             return False
         if self.array.base is None:
-            return self.array.__array_interface__["data"][0] % ALIGNMENT == 0 or self.array.nbytes < 4096
+            return address(self.array) % ALIGNMENT == 0 or self.array.nbytes < 4096
         owned = type(self.array.base) is np.ndarray and self.array.base.base is None
         return owned and sys.getrefcount(self.array.base) == 2
 

@@ -138,7 +138,8 @@ class FuncGraph(Graph):
         self.arguments: list[SymbolicTensor] = []
         self.outputs: list[SymbolicTensor] = []
         self.structured_outputs: Any = None
-        self.executor: Any = None  # Made by the first run.
+        self.schedule: Any = None  # These two are made by the first run.
+        self.executor: Any = None
         self._captures: dict[int, tuple[Tensor, SymbolicTensor]] = {}
         self._constants: dict[int, tuple[Tensor, SymbolicTensor]] = {}
 

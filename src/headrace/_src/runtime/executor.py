@@ -1,12 +1,21 @@
-"""Runs a function's graph."""
+"""Runs a function's graph: interpreted at first, and as compiled regions once its shapes recur."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from headrace._src.base.config import settings
 from headrace._src.core.graph import FuncGraph
-from headrace._src.runtime.interpreter import Schedule, interpret
+from headrace._src.runtime.interpreter import interpret, schedule_of
+
+if TYPE_CHECKING:
+    from headrace._src.runtime.regions import Region
+
+_SMALL_BYTES = 1 << 16  # A graph with less input than this, and no loop, is not looked at until it recurs.
+_MAX_DIRECT = 64
+_finding = threading.RLock()
 
 
 class Executor:
@@ -16,16 +25,59 @@ class Executor:
     """
 
     def __init__(self, graph: FuncGraph, bound: Sequence[Any] = ()) -> None:
-        effects = [op for op in graph.operations if op.has_effects]
-        self.schedule = Schedule(graph.operations, graph.inputs, graph.outputs, effects)
+        self.schedule = schedule_of(graph)
         self.arity = len(graph.inputs) - len(bound)
-        self.schedule.initial[self.arity : len(graph.inputs)] = bound
+        self.initial = self.schedule.initial.copy()
+        self.initial[self.arity : len(graph.inputs)] = bound
+        self.regions: dict[int, Region] = {}  # By the step that each starts at.
+        self._direct: dict[tuple[Any, ...], Any] = {}  # By input shapes, where one region is the whole graph.
+        self._early_calls = 0
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
-        values = self.schedule.initial.copy()
+        if self._direct:
+            direct = self._direct.get(tuple([x.shape for x in arrays]))
+            if direct is not None and settings.tier != "interpreter":
+                return direct(arrays)
+        values = self.initial.copy()
         values[: self.arity] = arrays
-        interpret(self.schedule.steps, values)
+        if settings.tier == "interpreter" or not self.regions and self._too_early(values):
+            interpret(self.schedule.steps, values)
+        else:
+            self._run_regions(values, arrays)
         return [values[slot] for slot in self.schedule.outputs]
+
+    def _too_early(self, values: list[Any]) -> bool:
+        if settings.tier == "native" or self._early_calls >= 2 or self.schedule.has_loop:
+            return False
+        if sum(getattr(getattr(x, "array", x), "nbytes", 0) for x in values) >= _SMALL_BYTES:
+            return False
+        self._early_calls += 1
+        return True
+
+    def _run_regions(self, values: list[Any], arrays: Sequence[Any]) -> None:
+        steps, at = self.schedule.steps, 0
+        while at < len(steps):
+            region = self.regions.get(at) or self._find(at, values)
+            if region is None:
+                interpret(steps[at:], values)
+            elif not region.steps:
+                interpret(steps[at : at + 1], values)
+            elif (native := region.run(values)) and (direct := region.as_function(native)):
+                if len(self._direct) >= _MAX_DIRECT:
+                    self._direct.clear()
+                self._direct[tuple([x.shape for x in arrays])] = direct
+            at = len(steps) if region is None else max(region.end, at + 1)
+
+    def _find(self, start: int, values: list[Any]) -> Region | None:
+        from headrace._src.runtime.regions import Region  # A program that never needs the compiler never loads it.
+
+        with _finding:
+            region = self.regions.get(start) or Region.find(
+                self.schedule, self.initial, start, values, self._early_calls
+            )
+            if region is not None:
+                self.regions[start] = region
+            return region
 
 
 def run_graph(graph: FuncGraph, arrays: Sequence[Any]) -> list[Any]:

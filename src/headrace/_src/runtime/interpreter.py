@@ -9,6 +9,7 @@ import numpy as np
 
 from headrace._src.base.tensor_shape import is_known
 from headrace._src.core.dispatch import output_shapes
+from headrace._src.core.graph import FuncGraph
 from headrace._src.core.operation import Operation
 from headrace._src.core.static import Operand, static_value
 from headrace._src.core.tensor import SymbolicTensor
@@ -66,10 +67,19 @@ class Schedule:
                 for tensor, slot in zip(op.outputs, made):
                     slots.setdefault(id(tensor), slot)
         self.outputs = [slots[id(tensor)] for tensor in outputs]
+        self.has_loop = any(step.op.type.endswith("While") for step in self.steps)
         live = set(self.outputs)
         for step in reversed(self.steps):
             step.frees = [slot for slot in {*step.inputs, *step.outputs} if slot not in live]
             live.update(step.frees)
+
+
+def schedule_of(graph: FuncGraph) -> Schedule:
+    """A function runs what its outputs need, and every op that has an effect."""
+    if graph.schedule is None:
+        effects = [op for op in graph.operations if op.has_effects]
+        graph.schedule = Schedule(graph.operations, graph.inputs, graph.outputs, effects)
+    return graph.schedule
 
 
 def interpret(steps: Sequence[Step], values: list[Any]) -> None:

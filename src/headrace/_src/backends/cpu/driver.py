@@ -1,0 +1,129 @@
+"""The one piece of native code that is not a kernel: it walks a program's table, and owns the threads.
+
+A table is a run of instructions, each `code, subject, units, tasks, cycles, count` and then `count`
+addresses as `slot, offset` pairs. As the table is data, a program costs no compiling beyond its
+kernels. The code is in driver.ll.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import string
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from headrace._src.backends.cpu import jit
+from headrace._src.backends.cpu.products import SCRATCH_BYTES
+from headrace._src.backends.cpu.target import Target, host
+from headrace._src.base.memory import address, aligned_bytes
+
+END, SERIAL, PARALLEL, CHECK, JUMP_UNLESS, JUMP = range(6)
+MAX_ARGUMENTS = 256
+
+# Words of the pool. Word 0 says whether a job is running. What different threads write is kept apart.
+_POOL = {"LINE": 16, "THREADS": 16, "SLEEPERS": 17, "DONE": 32, "MUTEX": 48, "SIGNAL": 64, "JOB": 80, "ARGUMENTS": 83}
+_POOL["QUEUES"] = 96 + MAX_ARGUMENTS
+_SETTINGS = {
+    "SPINS": 20000,  # A few tenths of a millisecond before a worker sleeps.
+    "SLICE": 100_000_000,  # Cycles before a loop returns to Python, which is what lets Ctrl-C in.
+    "TUPLE_ITEMS": tuple.__basicsize__,
+    "ARRAY_DATA": object.__basicsize__,  # An ndarray's first field is its data pointer.
+}
+
+# Arithmetic on subnormal numbers is a hundred times slower on x86, so TensorFlow flushes them too.
+_X86 = """
+declare void @llvm.x86.sse2.pause()
+declare void @llvm.x86.sse.stmxcsr(ptr)
+declare void @llvm.x86.sse.ldmxcsr(ptr)
+define internal i32 @flush_subnormals() nounwind {
+  %word = alloca i32
+  call void @llvm.x86.sse.stmxcsr(ptr %word)
+  %old = load i32, ptr %word
+  %new = or i32 %old, 32832
+  call void @restore_mode(i32 %new)
+  ret i32 %old
+}
+define internal void @restore_mode(i32 %mode) nounwind {
+  %word = alloca i32
+  store i32 %mode, ptr %word
+  call void @llvm.x86.sse.ldmxcsr(ptr %word)
+  ret void
+}
+"""
+_OTHERS = """
+define internal i32 @flush_subnormals() nounwind { ret i32 0 }
+define internal void @restore_mode(i32 %mode) nounwind { ret void }
+"""
+
+
+def source(target: Target) -> str:
+    codes = {"SERIAL": SERIAL, "PARALLEL": PARALLEL, "CHECK": CHECK, "JUMP_UNLESS": JUMP_UNLESS, "JUMP": JUMP}
+    return string.Template(Path(__file__).with_suffix(".ll").read_text(encoding="utf-8")).substitute(
+        {**codes, **_POOL, **_SETTINGS},
+        MAX_ARGUMENTS=MAX_ARGUMENTS,
+        declarations=_X86 if target.is_x86 else _OTHERS,
+        pause="call void @llvm.x86.sse2.pause()" if target.is_x86 else "",
+    )
+
+
+@functools.cache
+def library() -> jit.Library:
+    loaded = jit.load(source(host()), host(), ("run", "worker", "copy"))
+    jit.keep_forever(loaded)
+    return loaded
+
+
+@functools.cache
+def entry() -> Any:
+    """`run(arrays, start)`. ctypes releases the GIL while it runs."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64)(library().address("run"))
+
+
+_pools: dict[int, np.ndarray] = {}
+_starting = threading.Lock()
+
+
+def pool(threads: int) -> np.ndarray:
+    """Returns the pool of this size, which counts the calling thread."""
+    with _starting:
+        if threads not in _pools:
+            words = aligned_bytes(8 * (_POOL["QUEUES"] + threads * _POOL["LINE"])).view(np.int64)
+            jit.keep_forever(words)
+            _start(words, threads)
+            _pools[threads] = words
+        return _pools[threads]
+
+
+def _start(words: np.ndarray, threads: int) -> None:
+    libc = ctypes.CDLL(None)
+
+    def at(word: int) -> ctypes.c_void_p:
+        return ctypes.c_void_p(address(words) + 8 * word)
+
+    words[:] = 0
+    words[_POOL["THREADS"]] = threads
+    libc.pthread_mutex_init(at(_POOL["MUTEX"]), None)
+    libc.pthread_cond_init(at(_POOL["SIGNAL"]), None)
+    for thread in range(1, threads):
+        seat, scratch = _POOL["QUEUES"] + thread * _POOL["LINE"], aligned_bytes(SCRATCH_BYTES)
+        jit.keep_forever(scratch)
+        words[seat + 1 : seat + 4] = address(words), thread, address(scratch)
+        # If a thread cannot start, the others take the tasks from its queue.
+        libc.pthread_create(
+            ctypes.byref(ctypes.c_void_p()), None, ctypes.c_void_p(library().address("worker")), at(seat)
+        )
+
+
+def _after_fork() -> None:
+    """A child has none of its parent's threads. It goes on alone, as most are about to exec or are one of many."""
+    _starting.release()
+    for words in _pools.values():
+        words[0] = 1
+
+
+os.register_at_fork(before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_after_fork)

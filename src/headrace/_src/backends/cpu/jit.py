@@ -1,0 +1,128 @@
+"""Turns LLVM text into callable code, through a cache in memory and one on disk.
+
+An entry's name is a hash of the text, the processor and LLVM's version. On disk it starts with a
+hash of its contents, so at worst a damaged or unwritable cache means compiling again.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import ctypes
+import functools
+import hashlib
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from headrace._src.backends.cpu.target import Target
+
+DISK_BYTES = 256 << 20
+_DIGEST = hashlib.sha256().digest_size
+_lock = threading.RLock()
+_names = itertools.count()
+_loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
+_recent: collections.deque[Library] = collections.deque(maxlen=512)  # Kept though no program uses them.
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class Library:
+    """Loaded code. It is unmapped when this object goes."""
+
+    def __init__(self, tracker: Any) -> None:
+        self._tracker = tracker
+
+    def address(self, symbol: str) -> int:
+        return self._tracker[symbol]
+
+
+def keep_forever(thing: object) -> None:
+    """For what native threads may still be using while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+
+
+@functools.cache
+def _machine(triple: str, cpu: str, features: str) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+
+
+@functools.cache
+def _linker(triple: str, cpu: str, features: str) -> Any:
+    linker = llvm.create_lljit_compiler(_machine(triple, cpu, features), use_jit_link=False)
+    keep_forever(linker)
+    return linker
+
+
+def compile_text(text: str, target: Target, assembly: bool = False) -> Any:
+    """Returns an object file's bytes, or assembly as text."""
+    with _lock:
+        machine = _machine(target.triple, target.cpu, target.features)
+        context = llvm.create_context()  # Constants and types stay in a context for as long as it lives.
+        with llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}', context) as module:
+            module.triple = target.triple
+            module.verify()
+            return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+
+
+def load(text: str, target: Target, symbols: Sequence[str] = ("kernel",)) -> Library:
+    identity = f"{target.triple} {target.cpu} {target.features} {llvm.llvm_version_info}\n{text}"
+    key = hashlib.sha256(identity.encode()).hexdigest()
+    with _lock:
+        library = _loaded.get(key)
+        if library is None:
+            code = _read(key)
+            if code is None:
+                code = compile_text(text, target)
+                _write(key, code)
+            builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+            for symbol in symbols:
+                builder.export_symbol(symbol)
+            linker = _linker(target.triple, target.cpu, target.features)
+            library = _loaded[key] = Library(builder.link(linker, f"library{next(_names)}"))
+            _recent.append(library)
+        return library
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "headrace", "kernels")
+
+
+def _is_private(folder: Path) -> bool:
+    """Code is loaded only from a folder that no other user can write to."""
+    status = folder.stat()
+    return status.st_uid == os.getuid() and not status.st_mode & 0o022
+
+
+def _read(key: str) -> bytes | None:
+    with contextlib.suppress(OSError):
+        data = (cache_folder() / key).read_bytes()
+        if _is_private(cache_folder()) and hashlib.sha256(key.encode() + data[_DIGEST:]).digest() == data[:_DIGEST]:
+            return data[_DIGEST:]
+    return None
+
+
+def _write(key: str, code: bytes) -> None:
+    folder = cache_folder()
+    with contextlib.suppress(OSError):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        partial = folder / f"{key}.{os.getpid()}"
+        partial.write_bytes(hashlib.sha256(key.encode() + code).digest() + code)
+        partial.replace(folder / key)
+        if key.startswith("00"):  # One write in 256 pays for listing the folder.
+            trim(folder)
+
+
+def trim(folder: Path, limit: int = DISK_BYTES) -> None:
+    """Removes the oldest entries until the rest fit in `limit` bytes."""
+    entries = sorted(((path.stat(), path) for path in folder.iterdir()), key=lambda entry: -entry[0].st_mtime)
+    for (_, path), total in zip(entries, itertools.accumulate(status.st_size for status, _ in entries)):
+        if total > limit:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,140 @@
+"""Compiles a traced program for the CPU, and runs it in one native call."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace._src.backends.cpu import driver, jit, loops, products, sequences
+from headrace._src.backends.cpu.position import Code
+from headrace._src.backends.cpu.target import Target, host
+from headrace._src.base.memory import address, aligned_bytes
+from headrace._src.compiler.inline import fuse
+from headrace._src.compiler.kernels import Kernel, Whole
+from headrace._src.compiler.memory import Action, Buffer, plan
+from headrace._src.prims.ir import NUMPY_FORMS, Block, Value
+
+_TASK_CYCLES = 3000  # Less work than this is not worth handing to another core.
+_TASKS_PER_THREAD = 8  # Spare tasks let the others make up for a thread that is held up.
+_ARENA, _FIRST_ARGUMENT = 2, 3
+
+
+class CheckFailed(Exception):
+    """`error` is what the interpreter would have raised, and `origin` the op that the check belongs to."""
+
+    def __init__(self, error: Exception, origin: Any) -> None:
+        self.error, self.origin = error, origin
+
+
+class _Memory(threading.local):
+    """A thread runs one program at a time, so all its programs share an arena. Scratch comes first."""
+
+    arena = np.empty(0, np.uint8)
+
+
+_memory = _Memory()
+
+
+def generate(step: Kernel | Whole, target: Target) -> Code:
+    if isinstance(step, Whole):
+        return getattr(sequences, step.node.prim)(step.node, target)
+    return (products if step.product else loops).generate(step, target)
+
+
+class Program:
+    """Called with contiguous arrays: the params, then room for each result that overwrites none."""
+
+    def __init__(self, block: Block, overwrites: dict[int, Value]) -> None:
+        self.target = host()
+        self.actions, arena_bytes = plan(fuse(block, overwrites), overwrites)
+        self.arena_bytes = products.SCRATCH_BYTES + arena_bytes
+        self._kept: dict[int, Any] = {}  # The code and constants that the table points to.
+        self._checks: dict[int, Action] = {}
+        self._parallel = False
+        self._table = self._assemble()
+        self._pool = driver.pool(self.target.threads if self._parallel else 1)
+        self._run = driver.entry()
+
+    def __call__(self, arrays: Sequence[np.ndarray]) -> None:
+        arena = _memory.arena
+        if len(arena) < self.arena_bytes:
+            arena = _memory.arena = aligned_bytes(self.arena_bytes)
+        slots = (self._table, self._pool, arena, *arrays)
+        status = self._run(slots, 0)
+        if status:
+            self._carry_on(slots, status)
+
+    def _carry_on(self, slots: tuple[np.ndarray, ...], status: int) -> None:
+        # Python runs signal handlers between the calls, and one might run another program.
+        _memory.arena = _Memory.arena
+        try:
+            while status > 0:
+                status = self._run(slots, status - 1)
+            if status:
+                raise self._failure(self._checks[-1 - status], slots)
+        finally:
+            _memory.arena = slots[_ARENA]
+
+    def _failure(self, action: Action, slots: tuple[np.ndarray, ...]) -> CheckFailed:
+        node, arrays = action.subject.node, []
+        for operand in node.operands:
+            slot, offset = self._place(action.buffers[operand])
+            data = ctypes.string_at(offset + (address(slots[slot]) if slot >= 0 else 0), operand.nbytes)
+            arrays.append(np.frombuffer(data, operand.dtype).reshape(operand.shape))
+        try:
+            NUMPY_FORMS["check"](*arrays, **node.params)
+        except Exception as error:
+            return CheckFailed(error, node.origin)
+        raise AssertionError("A check failed in native code but not in NumPy.")
+
+    def _place(self, buffer: Buffer) -> tuple[int, int]:
+        if buffer.home is None:
+            return _ARENA, products.SCRATCH_BYTES + buffer.offset
+        if isinstance(buffer.home, int):
+            return _FIRST_ARGUMENT + buffer.home, 0
+        if id(buffer.home) not in self._kept:
+            self._kept[id(buffer.home)] = np.require(buffer.home, requirements="CA")
+        return -1, address(self._kept[id(buffer.home)])
+
+    def _call(self, kernel: int, units: int, cycles: float) -> list[int]:
+        threads = self.target.threads
+        tasks = min(units, int(cycles) // _TASK_CYCLES)
+        if tasks > threads:
+            tasks = threads * max(
+                1, min(tasks // threads, int(cycles) // (8 * _TASK_CYCLES * threads), _TASKS_PER_THREAD)
+            )
+            tasks = units if units <= threads * _TASKS_PER_THREAD and tasks > threads else tasks
+        parallel = tasks > 1 and threads > 1
+        self._parallel |= parallel
+        return [driver.PARALLEL if parallel else driver.SERIAL, kernel, units, tasks, int(cycles) + 20]
+
+    def _assemble(self) -> np.ndarray:
+        words: list[Any] = []
+        labels = {}
+        for action in self.actions:
+            subject, buffers = action.subject, list(action.buffers.values())
+            if action.kind == "label":
+                labels[action] = len(words)
+                continue
+            if action.kind == "jump":
+                words += [driver.JUMP_UNLESS if buffers else driver.JUMP, subject, action.unless, 0, 20]
+            elif action.kind == "copy":
+                words += self._call(driver.library().address("copy"), buffers[0].nbytes, buffers[0].nbytes / 16)
+            elif isinstance(subject, Whole) and subject.node.prim == "check":
+                self._checks[len(words)] = action
+                words += [driver.CHECK, 0, subject.operands[0].size, 0, 20]
+                buffers = buffers[:1]
+            else:
+                code = generate(subject, self.target)
+                library = jit.load(code.text, self.target)
+                self._kept[id(library)] = library
+                words += self._call(library.address("kernel"), code.units, code.cycles)
+                buffers = [action.buffers[value] for value in code.arguments]
+            assert len(buffers) <= driver.MAX_ARGUMENTS
+            words += [len(buffers), *(word for buffer in buffers for word in self._place(buffer))]
+        words += [driver.END, 0, 0, 0, 0, 0]
+        return np.array([labels[word] if isinstance(word, Action) else word for word in words], np.int64)

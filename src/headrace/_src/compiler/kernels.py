@@ -1,0 +1,132 @@
+"""The units of work that fusion makes, and that a backend turns into code."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from headrace._src.compiler import expressions
+from headrace._src.compiler.expressions import Expr
+from headrace._src.prims.ir import Block, Dims, Value
+
+
+@dataclass(eq=False)
+class Store:
+    """Writes `value` to `place`, a load that names the target and the address.
+
+    With `base`, the target starts as a copy of it, and `combine` merges each element with what is
+    there. Without, `combine` reduces over the axes along which the address stands still.
+    """
+
+    place: Expr
+    value: Expr
+    combine: str | None = None
+    base: Value | None = None
+
+    @property
+    def target(self) -> Value:
+        return self.place.data
+
+    @property
+    def reduces(self) -> bool:
+        return self.combine is not None and self.base is None
+
+
+@dataclass(eq=False)
+class Product:
+    """The sum over `depth` of `a * b`, two strided loads. Only `b` moves along the last axis."""
+
+    a: Expr
+    b: Expr
+    depth: list[tuple[int, int, int]]  # (size, a's stride, b's stride), outermost first.
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Does its stores at every position of `shape`. All loads at a position come before its stores."""
+
+    shape: Dims
+    stores: list[Store]
+    product: Product | None = None
+    ordered: bool = False  # Stores may hit one address twice, and the later must land later.
+    origins: list[Any] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def inputs(self) -> list[Expr]:
+        """The expressions that are evaluated: values, moving parts of addresses, and factors."""
+        factors = [self.product.a, self.product.b] if self.product else []
+        return [expr for store in self.stores for expr in (store.value, *store.place.args)] + factors
+
+    @property
+    def loads(self) -> list[Expr]:
+        return [expr for expr in expressions.walk(self.inputs) if expr.op == "load"]
+
+    @property
+    def reads(self) -> list[Value]:
+        bases = [store.base for store in self.stores if store.base is not None]
+        return list(dict.fromkeys([expr.data for expr in self.loads] + bases))
+
+    @property
+    def writes(self) -> list[Value]:
+        return list(dict.fromkeys(store.target for store in self.stores))
+
+    def fills(self, place: Expr) -> bool:
+        """Whether `place` visits each element of its Value once, in order, with the position."""
+        whole = place.data.size == self.size and not place.args and not place.guards
+        return whole and place.affine.is_identity(self.shape)
+
+    def reshaped(self, shape: Dims) -> Kernel:
+        factors = [self.product.a, self.product.b] if self.product else []
+        roots = [expr for store in self.stores for expr in (store.place, store.value)] + factors
+        new = iter(expressions.reshape(roots, self.shape, shape))
+        stores = [Store(next(new), next(new), store.combine, store.base) for store in self.stores]
+        product = self.product and Product(next(new), next(new), self.product.depth)
+        return Kernel(shape, stores, product, self.ordered, self.origins)
+
+    def cuts(self) -> set[int]:
+        """The element counts at which some address jumps. Between them, axes can be merged."""
+        cuts = {1, self.size}
+        for affine in set(expressions.affines([*self.inputs, *(store.place for store in self.stores)])):
+            count = 1
+            for size, _ in affine.runs(self.shape):
+                count *= size
+                cuts.add(count)
+        return cuts
+
+
+@dataclass(eq=False)
+class Whole:
+    """A node that takes whole arrays: a check, a scan, random bits, a loop or a choice."""
+
+    node: Value
+    operands: list[Value]
+    writes: list[Value]
+    bodies: list[Body] = field(default_factory=list)
+
+    @property
+    def free(self) -> list[Value]:
+        """What the bodies read from outside themselves."""
+        found = [x for body in self.bodies for x in body.reads if x.block.depth < body.block.depth]
+        return list(dict.fromkeys(found))
+
+    @property
+    def reads(self) -> list[Value]:
+        return list(dict.fromkeys(self.operands + self.free))
+
+
+@dataclass(eq=False)
+class Body:
+    """A block as steps in the order that they run."""
+
+    block: Block
+    steps: list[Kernel | Whole]
+    results: list[Value]
+
+    @property
+    def reads(self) -> list[Value]:
+        return [x for step in self.steps for x in step.reads] + self.results

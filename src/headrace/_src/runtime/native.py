@@ -1,0 +1,106 @@
+"""A lowered trace as a function from arrays to arrays: it compiles, and manages each call's memory."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace._src.base import errors
+from headrace._src.base.memory import aligned_empty
+from headrace._src.compiler.prune import prune
+from headrace._src.core.cell import UPDATING
+from headrace._src.core.tensor import Opaque
+from headrace._src.ops.tensor_list import TensorList
+from headrace._src.prims.ir import Block, Value, lift, sub_blocks
+from headrace._src.runtime.lowering import Lowering
+from headrace._src.runtime.stacked import Stacked
+
+_ALIGN_FROM = 1 << 16  # Smaller results are not worth the microsecond that aligning takes.
+
+
+def interpreted_seconds(block: Block) -> float:
+    """A guess at what NumPy would take. It uses no clock, so that every run picks the same tiers."""
+    total = 0.0
+    for node in block.nodes:
+        if node.prim == "dot":
+            total += math.sqrt(node.size * node.operands[0].size * node.operands[1].size) / 2e10
+        elif node.prim not in ("const", "broadcast", "reshape", "transpose", "slice", "windows", "get"):
+            total += 3e-6 + max([node.size, *(x.size for x in node.operands[:1] if node.prim == "reduce")]) / 1e9
+        passes = 1 if node.prim != "while" else 1000 if node.params["trips"] is None else node.params["trips"]
+        total += passes * sum(2e-5 + interpreted_seconds(inner) for inner in sub_blocks(node))
+    return total
+
+
+class Lowered:
+    """A finished trace. `params` are its arguments; the variables that it touches are found by itself."""
+
+    def __init__(self, trace: Lowering, params: Sequence[Value], outputs: Sequence[Any]) -> None:
+        self.block, self._params = trace.root, list(params)
+        self.block.params = [*params, *trace.opened.values()]
+        self.cells = list(trace.opened)
+        self.makers = [self._maker(output) for output in outputs]
+        self.fresh = list(self.block.results)
+        written = {trace.opened[cell]: lift(x) for cell, x in trace.cells.items() if x is not trace.opened[cell]}
+        self.overwrites = dict(enumerate(written, len(self.fresh)))
+        self.block.results += written.values()
+        self.plain = list(outputs) if all(type(x) is Value for x in outputs) else None
+        prune(self.block)
+
+    def _maker(self, output: Any) -> Callable[[Sequence[Any], list[Any]], Any]:
+        """Returns how to find an output, given a call's arguments and results."""
+        if isinstance(output, Stacked):
+            rows = self._maker(None if output.item_shape is None else output.buffer(None))
+            return functools.partial(_as_list, output, rows, self._maker(output.length))
+        if type(output) is not Value:
+            return lambda arguments, results: output
+        if output in self._params:
+            at = self._params.index(output)
+            return lambda arguments, results: arguments[at]
+        if output not in self.block.results:
+            self.block.results.append(output)
+        at = self.block.results.index(output)
+        return lambda arguments, results: results[at]
+
+
+def _as_list(model: Stacked, rows: Any, length: Any, *call: Any) -> Opaque:
+    buffer, count = rows(*call), int(length(*call))
+    return TensorList(
+        [None if buffer is None else buffer[at, ...] for at in range(count)], model.element, model.declared
+    )
+
+
+class Native:
+    """Compiled code. Called with an array for each param, it returns the outputs."""
+
+    def __init__(self, lowered: Lowered) -> None:
+        from headrace._src.backends.cpu.program import CheckFailed, Program  # This is what loads LLVM.
+
+        self.program, self._check_failed = Program(lowered.block, lowered.overwrites), CheckFailed
+        self._cells, self._writes = lowered.cells, bool(lowered.overwrites)
+        self._makers = None if lowered.plain == lowered.fresh else lowered.makers
+        self._allocators = [
+            functools.partial(np.empty, x.shape, x.dtype)
+            if x.nbytes < _ALIGN_FROM
+            else functools.partial(aligned_empty, x.shape, x.dtype, x.nbytes)
+            for x in lowered.fresh
+        ]
+
+    def __call__(self, arguments: Sequence[np.ndarray]) -> list[Any]:
+        arrays = [x if x.flags.c_contiguous else x.copy() for x in arguments]
+        try:
+            results = [allocate() for allocate in self._allocators]
+            if self._writes:
+                with UPDATING:
+                    self.program([*arrays, *[x.own() if x.shared else x.array for x in self._cells], *results])
+            else:
+                self.program([*arrays, *[x.own() if x.shared else x.array for x in self._cells], *results])
+        except self._check_failed as failure:
+            op, shapes = failure.origin
+            raise op.explain(failure.error, [np.broadcast_to(0, shape) for shape in shapes]) from None
+        except MemoryError as error:
+            raise errors.ResourceExhaustedError.of(f"Out of memory in compiled code: {error}") from None
+        return results if self._makers is None else [make(arguments, results) for make in self._makers]

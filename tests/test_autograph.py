@@ -286,6 +286,16 @@ def test_gradients():
     assert float(run(tf.constant(2.0))) == 12
 
 
+def test_conversion_passes_through_our_own_wrappers():
+    class Scaler(tf.Module):
+        @tf.Module.with_name_scope
+        def __call__(self, n):
+            return tf.distribute.get_strategy().run(branches, (n if n > 0 else -n,))
+
+    inner = tf.function(lambda n: Scaler()(n))
+    assert int(tf.function(tf.autograph.experimental.do_not_convert(inner))(tf.constant(-5))) == 10
+
+
 def test_loop_options():
     @tf.function
     def grow(n):

@@ -129,11 +129,11 @@ class Strategy:
 
     def run(self, fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Any = None, options: Any = None) -> Any:
         """Calls `fn` in the replica's context."""
-        from headrace._src.tracing.autograph import convert
+        from headrace._src.tracing.autograph import inherited
 
         if not isinstance(args, (list, tuple)):
             raise ValueError(f"positional args must be a list or tuple, got {type(args)}")
-        return _call(False, fn if state.graph is None else convert(fn), args, kwargs)
+        return _call(False, fn if state.graph is None else inherited(fn), args, kwargs)
 
     def reduce(self, reduce_op: Any, value: Any, axis: int | None) -> Any:
         """Returns the replica's value, reduced along `axis` if there is one."""

@@ -19,6 +19,7 @@ from headrace._src.core.state import state
 from headrace._src.core.tensor import Tensor
 from headrace._src.ops.basic import identity_n
 from headrace._src.ops.zeros import zero_gradient
+from headrace._src.tracing.autograph import inherited
 from headrace._src.tracing.recorder import VariableWatcher, recording
 from headrace._src.tracing.tape import GradientTape, tensors_of
 
@@ -60,7 +61,7 @@ def _gradients_for(pieces: Sequence[Any], gradient: Any) -> list[Any]:
 def _call_with_gradient(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     watcher = VariableWatcher()
     with recording(*state.tapes, watcher):
-        result, grad_fn = f(*args, **kwargs)
+        result, grad_fn = inherited(f)(*args, **kwargs)
     passed = {x.handle._key for x in nest.flatten((args, kwargs)) if isinstance(getattr(x, "handle", None), Tensor)}
     variables = [variable for variable in watcher.variables() if variable.handle._key not in passed]
     if variables:

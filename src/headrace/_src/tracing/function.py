@@ -200,13 +200,11 @@ class PolymorphicFunction:
             return concrete
 
     def _trace(self, kinds: Container, on_variable: Callable[[Any], None], tensors: Sequence[Any]) -> ConcreteFunction:
-        function = self.python_function
-        if self._autograph:
-            from headrace._src.tracing.autograph import convert, options_for
+        from headrace._src.tracing.autograph import converting, inherited, options_for
 
-            function = convert(function, options_for(self._autograph_features))
         self._traces.count += 1
-        return trace(self._name, function, self._signature, kinds, on_variable, tensors)
+        with converting(options_for(self._autograph_features) if self._autograph else None):
+            return trace(self._name, inherited(self.python_function), self._signature, kinds, on_variable, tensors)
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """Returns the graph for arguments like these, any of which may be a spec in place of a value."""

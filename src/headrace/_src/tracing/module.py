@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from headrace._src.base import nest
+from headrace._src.tracing.autograph import inherited
 from headrace._src.tracing.scopes import name_scope
 from headrace._src.tracing.trackable import AutoTrackable
 from headrace._src.tracing.variable import Variable
@@ -106,6 +107,6 @@ class Module(AutoTrackable):
         @functools.wraps(method)
         def scoped(self: Module, *args: Any, **kwargs: Any) -> Any:
             with self.name_scope:
-                return method(self, *args, **kwargs)
+                return inherited(method)(self, *args, **kwargs)
 
         return scoped

@@ -4,7 +4,7 @@ conversion.py finds a function's source, jumps.py and rewrite.py rewrite it, and
 runtime.py. That does what Python would, unless a condition is a tensor: then it calls staging.py.
 """
 
-from headrace._src.tracing.autograph.conversion import convert
+from headrace._src.tracing.autograph.conversion import convert, converting, inherited
 from headrace._src.tracing.autograph.public import options_for
 
-__all__ = ["convert", "options_for"]
+__all__ = ["convert", "converting", "inherited", "options_for"]

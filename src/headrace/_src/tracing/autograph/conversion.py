@@ -4,13 +4,14 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import contextvars
 import functools
 import linecache
 import os
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from headrace._src.tracing.autograph import names, syntax
@@ -35,7 +36,7 @@ class Options(NamedTuple):
 
 
 DEFAULT = Options()
-enabled = contextvars.ContextVar("enabled", default=True)  # False inside `do_not_convert`.
+_active: contextvars.ContextVar[Options | None] = contextvars.ContextVar("autograph", default=None)
 listeners: list[Callable[[str], None]] = []  # Told of each conversion; see `set_verbosity`.
 
 
@@ -58,6 +59,22 @@ def convert(function: Any, options: Options = DEFAULT) -> Any:
         inner = _convert_function(method, options)
         return function if inner is method else types.MethodType(inner, function)
     return function
+
+
+@contextlib.contextmanager
+def converting(options: Options | None) -> Iterator[None]:
+    """Says how `inherited` converts for now: tf.function turns that on, and `do_not_convert` turns it off."""
+    token = _active.set(options)
+    try:
+        yield
+    finally:
+        _active.reset(token)
+
+
+def inherited(function: Any) -> Any:
+    """Converts a function that one of ours is about to call, if our own caller is being converted."""
+    options = _active.get()
+    return function if options is None else convert(function, options)
 
 
 def _convert_function(function: Any, options: Options) -> Any:

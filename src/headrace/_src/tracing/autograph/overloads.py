@@ -93,8 +93,8 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     return iterables[0].zip(iterables)
 
 
-def _map(function: Any, *iterables: Any) -> Any:
-    zipped = _zip(*iterables)
+def _map(function: Any, *iterables: Any, **options: Any) -> Any:
+    zipped = _zip(*iterables, **options)
     return zipped if zipped is NotImplemented else zipped.map(function)
 
 

@@ -63,11 +63,8 @@ def do_not_convert(func: Callable[..., Any] | None = None) -> Any:
 
     @functools.wraps(func)
     def unconverted(*args: Any, **kwargs: Any) -> Any:
-        token = conversion.enabled.set(False)
-        try:
+        with conversion.converting(None):
             return func(*args, **kwargs)
-        finally:
-            conversion.enabled.reset(token)
 
     return unconverted
 

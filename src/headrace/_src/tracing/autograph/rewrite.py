@@ -29,9 +29,9 @@ def rewrite(node: Any) -> Any:
     local = names.bound(body)  # Before lowering, which drops unreachable code.
     body = jumps.lower(body)
     scope = _Scope(node, body, local)
-    unbound = sorted(scope.shared - scope.outer - set(names.parameters(node.args)))
     body = scope.block(body)
-    if scope.has_blocks and unbound:  # Never run: it makes them variables of this function.
+    unbound = sorted(scope.shared - scope.outer - names.bound(body) - set(names.parameters(node.args)))
+    if unbound:  # Never run: it makes them variables of this function.
         body.append(at(node.body[-1], ast.If(ast.Constant(False), [assign(node, x, None) for x in unbound], [])))
     node.body = scope.declarations(scope.outer) + body or [ast.Pass()]
     return node
@@ -74,7 +74,6 @@ class _Scope(ast.NodeTransformer):
         inner = (names.read(each) for each in names.walk(body) if isinstance(each, names.FUNCTIONS))
         self.escaping = self.globals.union(self.outer, *inner)
         self.needed = names.Liveness(body).needed
-        self.has_blocks = False
 
     def declarations(self, shared: set[str]) -> list[ast.stmt]:
         kinds = ((ast.Global, self.globals), (ast.Nonlocal, shared))
@@ -85,7 +84,6 @@ class _Scope(ast.NodeTransformer):
         return [each for result in results for each in (result if isinstance(result, list) else [result])]
 
     def _function(self, place: ast.stmt, name: str, body: list[ast.stmt], *parameters: str) -> ast.stmt:
-        self.has_blocks = True
         body = self.declarations(self.shared) + self.block(body)
         return at(place, function(PREFIX + name, body, *parameters))
 

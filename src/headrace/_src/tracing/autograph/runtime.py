@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import dis
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -113,8 +114,6 @@ class Runtime:
 
     def callee(self, function: Any) -> Any:
         """Returns what to call in place of `function`. Calling it in the user's frame keeps `eval` working."""
-        if not conversion.enabled.get():
-            return function
         if id(function) in overloads.BY_ID:
             overloaded = state.graph is not None and (function is not builtins.print or self._options.prints)
             return overloads.BY_ID[id(function)] if overloaded else function
@@ -203,6 +202,4 @@ class Runtime:
 
 def _assigns(code: Any) -> bool:
     """Whether a loop's test holds a `:=`."""
-    import dis
-
     return any(each.opname in ("STORE_DEREF", "STORE_GLOBAL") for each in dis.get_instructions(code))

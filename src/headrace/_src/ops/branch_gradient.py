@@ -23,7 +23,7 @@ class _BackwardBranch(BackwardGraph):
     def save(self, tensor: Any) -> Any:
         for graph in self.siblings:
             with building(graph):
-                graph.outputs.append(tensor if graph is self.forward else raw.FakeParam(tensor.dtype, tensor._dims))
+                graph.outputs.append(tensor if graph is self.forward else raw.FakeParam(tensor.dtype, tensor.shape))
         self.op.attrs["Tout"] += (tensor.dtype,)
         return self.capture(add_output(self.op, tensor))
 

@@ -73,7 +73,7 @@ class _Carried:
                     "iteration. To let the shape vary, give a less specific one in `shape_invariants`."
                 )
             if y.dtype.is_numpy_compatible and not y.shape.is_subtype_of(TensorShape(shape)):
-                tensors[place] = raw.EnsureShape(y, shape)
+                tensors[place] = raw.EnsureShape(y, TensorShape(shape))
         return tensors
 
 

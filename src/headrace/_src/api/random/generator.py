@@ -14,6 +14,7 @@ from headrace._src.core.graph import building
 from headrace._src.core.registry import raw
 from headrace._src.core.tensor import Tensor
 from headrace._src.ops.random import streams
+from headrace._src.tracing.trackable import AutoTrackable
 from headrace._src.tracing.variable import Variable
 
 _global_generator: Generator | None = None
@@ -46,7 +47,7 @@ def _from_key_counter(key: Any, counter: Any) -> Tensor:
     return raw.ConcatV2([_words(counter), raw.Reshape(_words([key]), (1,))], 0)
 
 
-class Generator:
+class Generator(AutoTrackable):
     """A source of random numbers with its own state. Make one with `from_seed` or another class method."""
 
     def __init__(self, copy_from: Generator | None = None, state: Any = None, alg: Any = None) -> None:

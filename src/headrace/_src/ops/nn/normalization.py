@@ -10,15 +10,13 @@ import numpy as np
 from headrace._src import prims as p
 from headrace._src.base.dtypes import FLOATS
 from headrace._src.base.tensor_shape import Shape, merge
-from headrace._src.core.backprop import backprop
 from headrace._src.core.conversion import convert_to_tensor
-from headrace._src.core.graph import FuncGraph
 from headrace._src.core.operation import Record
 from headrace._src.core.registry import op, raw
-from headrace._src.core.replay import replay
 from headrace._src.core.static import Operand
 from headrace._src.core.tensor import Tensor
 from headrace._src.ops import shapes
+from headrace._src.ops.definitions import gradients_of
 from headrace._src.ops.nn import windows
 from headrace._src.prims import Array
 
@@ -116,17 +114,6 @@ def _batch_norm_grad(
     return [dx, p.cast(dscale, mean.dtype), p.cast(doffset, mean.dtype), *[np.zeros(0, mean.dtype)] * 2]
 
 
-def _through(definition: Any, inputs: Any, gradients: Any) -> list[Any]:
-    """The gradients of `definition(*inputs)`, which spells out a fused op in plain ones."""
-    graph = FuncGraph("definition")
-    with graph.as_default():
-        arguments = [graph.add_argument(x.dtype, x._dims) for x in (*inputs, *gradients)]
-        sources, seeds = arguments[: len(inputs)], arguments[len(inputs) :]
-        outputs = definition(*sources)
-        graph.set_outputs(backprop(list(graph.operations), outputs, seeds, sources))
-    return list(replay(graph, [*inputs, *gradients, *graph.external_captures]))
-
-
 def _batch_norm_second_gradient(op: Record, *gradients: Tensor) -> Any:
     data_format, epsilon = op.attrs["data_format"], op.attrs["epsilon"]
     axes = windows.last(range(len(data_format)), data_format)[:-1]
@@ -145,20 +132,16 @@ def _batch_norm_second_gradient(op: Record, *gradients: Tensor) -> Any:
         dx = dunit * inverse * raw.Reshape(raw.Cast(scale, mean.dtype), per_channel)
         return [raw.Cast(dx, dtype), raw.Sum(dy * unit, axes), raw.Sum(dy, axes)]
 
-    return _through(definition, op.inputs[:3], gradients[:3])
+    return gradients_of(definition, op.inputs[:3], gradients[:3])
 
 
 _GRADIENT_INPUTS = "(y_backprop: T, x: T, scale: float32, reserve_space_1: U, reserve_space_2: U"
-_GRADIENT_OUTPUTS = (
-    (
-)
-    ") -> x_backprop: T, scale_backprop: U, offset_backprop: U, reserve_space_{}: U, reserve_space_{}: U"
-)
-_V2 = _GRADIENT_INPUTS + _GRADIENT_OUTPUTS.format(3, 4)
+_BACKPROPS = ") -> x_backprop: T, scale_backprop: U, offset_backprop: U, reserve_space_{}: U, reserve_space_{}: U"
+_V2 = _GRADIENT_INPUTS + _BACKPROPS.format(3, 4)
 for _signature in (
     "FusedBatchNormGrad" + _V2.replace("U", "T").replace("float32", "T"),
     "FusedBatchNormGradV2" + _V2,
-    "FusedBatchNormGradV3" + _GRADIENT_INPUTS + ", reserve_space_3: U" + _GRADIENT_OUTPUTS.format(4, 5),
+    "FusedBatchNormGradV3" + _GRADIENT_INPUTS + ", reserve_space_3: U" + _BACKPROPS.format(4, 5),
 ):
     op(_signature, shape=_backward_shapes, T=FLOATS)(_batch_norm_grad).gradient(_batch_norm_second_gradient)
 
@@ -207,4 +190,4 @@ def _lrn_second_gradient(op: Record, gradient: Tensor) -> Any:
         norm = raw.BatchMatMulV2(x * x, near) * alpha + bias
         return [dy * norm**-beta - x * raw.BatchMatMulV2(dy * y / norm, near) * (2 * alpha * beta)]
 
-    return _through(definition, op.inputs, [gradient])
+    return gradients_of(definition, op.inputs, [gradient])

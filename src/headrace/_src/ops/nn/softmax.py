@@ -14,6 +14,7 @@ from headrace._src.core.static import Operand
 from headrace._src.core.tensor import Tensor
 from headrace._src.ops import shapes
 from headrace._src.ops.basic import shape_of
+from headrace._src.ops.broadcasting import unbroadcast
 from headrace._src.prims import Array
 
 
@@ -79,13 +80,6 @@ def _logits_gradient(op: Record, dloss: Any, dbackprop: Any) -> Any:
     return second if dx is None else dx + second
 
 
-def _unbroadcast(gradient: Any, x: Tensor) -> Any:
-    if gradient is None or x._dims == gradient._dims and None not in x._dims:
-        return gradient
-    shape = shape_of(x)
-    return raw.Reshape(raw.Sum(gradient, raw.BroadcastGradientArgs(shape, shape_of(gradient))[0]), shape)
-
-
 @cross_entropy.raw_gradient
 def _cross_entropy_gradient(op: Record, dloss: Any, dbackprop: Any) -> Any:
     features, labels = op.inputs
@@ -94,7 +88,8 @@ def _cross_entropy_gradient(op: Record, dloss: Any, dbackprop: Any) -> Any:
         dlabels = raw.ExpandDims(dloss, -1) * -raw.LogSoftmax(raw.BroadcastTo(features, shape_of(op.outputs[1])))
     if op.needs[1] and dbackprop is not None:
         dlabels = -convert_to_tensor(dbackprop) if dlabels is None else dlabels - convert_to_tensor(dbackprop)
-    return _unbroadcast(_logits_gradient(op, dloss, dbackprop), features), _unbroadcast(dlabels, labels)
+    gradients = _logits_gradient(op, dloss, dbackprop), dlabels
+    return [None if dx is None else unbroadcast(dx, x) for dx, x in zip(gradients, (features, labels))]
 
 
 def _sparse_shape(features: Operand, labels: Operand) -> list[Shape]:

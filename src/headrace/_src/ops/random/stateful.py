@@ -14,7 +14,7 @@ from headrace._src.core.registry import op, raw
 from headrace._src.core.static import Operand
 from headrace._src.core.tensor import Tensor
 from headrace._src.ops import shapes
-from headrace._src.ops.basic import shape_of
+from headrace._src.ops.broadcasting import unbroadcast
 from headrace._src.ops.random import sampling
 from headrace._src.ops.random.streams import Stream, stream_for
 from headrace._src.prims import Array
@@ -88,7 +88,7 @@ def categorical_shape(logits: Operand, num_samples: Operand, *_: Any, **__: Any)
 def categorical(
     logits: Array, count: Array, *, seed: int = 0, seed2: int = 0, output_dtype: DType = dtypes.int64, _state: Stream
 ) -> Array:
-    reserved = (logits.shape[0], -(-int(count) // 4) * 4, 2 if logits.dtype == np.float64 else 1)
+    reserved = (logits.shape[0], -(-int(count) // 4) * 4, 2)
     return sampling.categorical(_state.draw(reserved), logits, int(count), output_dtype.numpy)
 
 
@@ -102,16 +102,10 @@ def gamma(shape: Array, alpha: Array, *, seed: int = 0, seed2: int = 0, _state: 
     return sampling.gamma(_state.take(1), dims(shape) + alpha.shape, alpha)
 
 
-def sum_to(gradient: Tensor, x: Tensor) -> Tensor:
-    """Undoes the broadcasting of `x`."""
-    axes = raw.BroadcastGradientArgs(raw.Shape(x), raw.Shape(gradient))[0]
-    return raw.Reshape(raw.Sum(gradient, axes), shape_of(x))
-
-
 @gamma.gradient
 def gamma_gradient(op: Record, dy: Tensor) -> Any:
     *others, alpha = op.inputs
-    return *[None] * len(others), sum_to(dy * raw.RandomGammaGrad(alpha, op.outputs[0]), alpha)
+    return *[None] * len(others), unbroadcast(dy * raw.RandomGammaGrad(alpha, op.outputs[0]), alpha)
 
 
 @op("RandomGammaGrad(alpha: T, sample: T) -> output: T", shape=shapes.broadcasting, host=True, T=FLOATS)

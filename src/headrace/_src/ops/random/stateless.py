@@ -16,8 +16,9 @@ from headrace._src.core.registry import op, raw
 from headrace._src.core.static import Operand
 from headrace._src.core.tensor import Tensor
 from headrace._src.ops import shapes
+from headrace._src.ops.broadcasting import unbroadcast
 from headrace._src.ops.random import sampling, streams
-from headrace._src.ops.random.stateful import categorical_shape, dims, gamma_gradient, given_shape, sum_to
+from headrace._src.ops.random.stateful import categorical_shape, dims, gamma_gradient, given_shape
 from headrace._src.ops.random.streams import from_key, from_seed
 from headrace._src.prims import Array
 
@@ -197,7 +198,7 @@ def _bounded_normal_gradient(op: Record, dy: Tensor) -> Any:
     dlow = raw.Exp((z * z - low * low) / 2) * (1 - quantile)
     dhigh = raw.Exp((z * z - high * high) / 2) * quantile
     slopes = 1 - dlow - dhigh, z - raw.MulNoNan(low, dlow) - raw.MulNoNan(high, dhigh), dlow, dhigh
-    return None, None, *(sum_to(dy * slope, x) for slope, x in zip(slopes, parameters))
+    return None, None, *(unbroadcast(dy * slope, x) for slope, x in zip(slopes, parameters))
 
 
 @op(

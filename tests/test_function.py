@@ -36,8 +36,8 @@ def test_what_shares_a_trace(calls, count):
 
 
 def test_tensors_reach_their_parameters_however_they_are_passed():
-    f = tf.function(lambda a, b, *rest, k=c(1000), **more: a - 10 * b + k + sum(rest) + 100 * more.get("z", 0))
-    one, two = c(1), c(2)
+    one, two, thousand = c(1), c(2), c(1000)
+    f = tf.function(lambda a, b, *rest, k=thousand, **more: a - 10 * b + k + sum(rest) + 100 * more.get("z", 0))
     for _ in range(2):
         assert f(b=one, a=one) == 991
         assert f(b=two, a=one) == 981

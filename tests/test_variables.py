@@ -123,7 +123,7 @@ class MyHTTPBlock(tf.Module):
 
     @tf.function
     def __call__(self, x):
-        return x * self.weights["b"]
+        return tf.custom_gradient(lambda x: (x, lambda dy: dy * len(self.name)))(x) * self.weights["b"]
 
 
 def test_modules_find_each_variable_once():

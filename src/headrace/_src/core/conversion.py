@@ -81,7 +81,9 @@ def _convert(value: Any, dtype: DType | None, name: str | None) -> Any:
 
 
 def _holds_tensor(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) and any(hasattr(kind, "__tf_tensor__") for kind in _leaves(value)[1])
+    if not isinstance(value, (list, tuple)) or _KIND_OF.keys() >= set(map(type, value)):
+        return False
+    return any(hasattr(kind, "__tf_tensor__") for kind in _leaves(value)[1])
 
 
 def _pack_as(value: Any, dtype: DType, name: str | None = None) -> Any:
@@ -137,6 +139,8 @@ def from_array(array: np.ndarray, dtype: DType, name: str | None = None) -> Any:
 
 def to_array(value: Any, dtype: DType | None = None) -> tuple[np.ndarray, DType]:
     """Returns a new array for a value that holds no symbolic tensor, and its dtype."""
+    if (plain := _from_plain(value, dtype)) is not None:
+        return plain
     if isinstance(value, Composite):
         raise ValueError(f"Cannot convert a {type(value).__name__} to a Tensor.")
     if type(value) in _KIND_OF or isinstance(value, _SEQUENCES) or not hasattr(value, "__array__"):
@@ -152,6 +156,20 @@ def to_array(value: Any, dtype: DType | None = None) -> tuple[np.ndarray, DType]
     if dtype is not None and not (dtype.is_numeric or dtype.is_bool) and array.size:
         raise TypeError(f"Cannot convert an array of {natural.name} to a tensor of dtype {dtype.name}")
     return _cast(array, dtype or natural), dtype or natural
+
+
+def _from_plain(value: Any, dtype: DType | None) -> tuple[np.ndarray, DType] | None:
+    """A short path for what programs convert most: a float of ordinary size, an int, or a row of ints."""
+    kind = type(value)
+    if kind is float and (dtype is None or dtype is dtypes.float32) and -3e38 < value < 3e38:
+        return np.array(value, np.float32), dtypes.float32
+    integers = kind is int or (kind is tuple or kind is list) and set(map(type, value)) == {int}
+    if integers and (dtype is None or dtype is dtypes.int32 or dtype is dtypes.int64):
+        try:
+            return np.array(value, (dtype or dtypes.int32).numpy), dtype or dtypes.int32
+        except OverflowError:
+            pass
+    return None
 
 
 def _cast(array: np.ndarray, dtype: DType) -> np.ndarray:

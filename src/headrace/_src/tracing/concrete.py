@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace._src.base import errors, nest
+from headrace._src.base.tensor_shape import compatible
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.graph import FuncGraph, localize
 from headrace._src.core.replay import replay
@@ -20,6 +21,12 @@ from headrace._src.tracing.trace_types import Container, type_of
 _new = object.__new__
 
 
+def _fits(x: Any, placeholder: Any) -> bool:
+    if type(x) is not EagerTensor or x.dtype is not placeholder.dtype:
+        return False
+    return x._array.shape == placeholder._dims or compatible(x._array.shape, placeholder._dims)
+
+
 class ConcreteFunction:
     """A graph, with the types of its arguments and the structure of its results."""
 
@@ -30,6 +37,8 @@ class ConcreteFunction:
         self._dtypes = [y.dtype for y in graph.outputs]
         self._single = structured_outputs.dtype if isinstance(structured_outputs, Tensor) else None
         self._executor: Any = None
+        plain = signature.plain and all(type(kind) is TensorSpec for kind in input_type.children)
+        self._arity = len(input_type.children) if plain else None  # Set if each parameter is one tensor.
 
     @property
     def name(self) -> bytes:
@@ -73,6 +82,8 @@ class ConcreteFunction:
         return FunctionType(parameters, return_annotation=self._output_type, __validate_parameters__=False)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and len(args) == self._arity and all(map(_fits, args, self.graph.arguments)):
+            return self._call_flat(args)
         replaced: dict[int, Any] = {}
         try:
             values = self._signature.bind(args, kwargs, self._input_type.children)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import threading
@@ -81,6 +82,18 @@ class _Traces:
         self.watches[kinds] = [weakref.ref(x.target(), forget) for x in leaves(kinds) if isinstance(x, Identity)]
 
 
+class _Kept:
+    """One method's state for one instance, chained to that of its other methods. Copies are empty."""
+
+    earlier: _Kept | None = None
+
+    def __init__(self, fields: Any = None) -> None:
+        self.fields = fields
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Kept, ()
+
+
 class PolymorphicFunction:
     """What `tf.function` returns. On a class it is a method, with separate graphs for each instance."""
 
@@ -104,7 +117,7 @@ class PolymorphicFunction:
     def _reset(self) -> None:
         self._traces = _Traces()
         self._shortcuts = self._traces.shortcuts
-        self._instances: dict[int, tuple[weakref.ref[Any], dict[str, Any]]] = {}
+        self._instances: dict[int, tuple[weakref.ref[Any], Callable[[], Any]]] = {}
         self._parameters: Signature | None = None
         self._constraint: Container | None = None
 
@@ -163,15 +176,15 @@ class PolymorphicFunction:
     def _remember(self, key: tuple[Any, ...], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         """Notes the graph for `key`, and its order of the tensors, by matching distinct copies of them."""
 
-        def copy(x: Any) -> Any:
+        def distinct(x: Any) -> Any:
             tensors: list[Any] = []
             if type(x) in (EagerTensor, np.ndarray) and summarize([x], [], tensors):
                 return EagerTensor(tensors[0]._array, tensors[0].dtype)
             if type(x) is dict:
-                return {name: copy(value) for name, value in x.items()}
-            return type(x)(map(copy, x)) if type(x) in (list, tuple) else x
+                return {name: distinct(value) for name, value in x.items()}
+            return type(x)(map(distinct, x)) if type(x) in (list, tuple) else x
 
-        args, kwargs = copy((args, kwargs))
+        args, kwargs = distinct((args, kwargs))
         given: list[Any] = []
         summarize((args, kwargs), [], given)
         try:
@@ -238,16 +251,26 @@ class PolymorphicFunction:
     def __get__(self, instance: Any, owner: Any = None) -> PolymorphicFunction:
         if instance is None:
             return self
-        entry = self._instances.get(id(instance))
         method = object.__new__(_Method)
         method.__self__ = instance
-        if entry is None:
-            instances, key = self._instances, id(instance)
-            vars(method).update(vars(self))
-            method._reset()
-            entry = instances.setdefault(key, (weakref.ref(instance, lambda _: instances.pop(key)), vars(method)))
-        method.__dict__ = entry[1]
+        entry = self._instances.get(id(instance))
+        method.__dict__ = (entry and entry[1]() or self._adopt(instance)).fields
         return method
+
+    def _adopt(self, instance: Any) -> _Kept:
+        """A graph may refer to the instance through a callback, so the instance, not the class, must own it."""
+        with self._traces.lock:
+            instances, key = self._instances, id(instance)
+            if key in instances and (kept := instances[key][1]()) is not None:
+                return kept
+            kept = _Kept(vars(copy.copy(self)))
+            watch = weakref.ref(instance, lambda _: instances.pop(key))
+            if isinstance(attributes := getattr(instance, "__dict__", None), dict):
+                kept.earlier = attributes.get("_self_traces")
+                attributes["_self_traces"], instances[key] = kept, (watch, weakref.ref(kept))
+            else:
+                instances[key] = watch, lambda: kept
+            return kept
 
     def __getstate__(self) -> dict[str, Any]:
         traced = "_traces", "_shortcuts", "_instances", "_parameters", "_constraint"

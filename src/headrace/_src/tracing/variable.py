@@ -128,8 +128,8 @@ def _update(op: str, combine: np.ufunc) -> Callable[..., Any]:
         cell = self._cell
         eager = state.graph is None and type(delta) is EagerTensor
         if eager and delta._array.shape == cell.declared and delta.dtype.is_numeric:
-            with UPDATING:
-                cell.write(state.quietly(combine, cell.read(), delta._array))
+            with UPDATING:  # The shape and dtype are known to fit, so `cell.write` has nothing to check.
+                cell.array, cell.shared = np.asarray(state.quietly(combine, cell.array, delta._array)), True
             return self if read_value else None
         operation = getattr(raw, op)(self._resource, delta, name=name)
         return self if read_value else operation

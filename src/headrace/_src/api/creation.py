@@ -49,6 +49,7 @@ def _refuse_layout(layout: Any) -> None:
         raise NotImplementedError("headrace does not have DTensor, so `layout` must be None.")
 
 
+@overridable
 def fill(dims: Any, value: Any, name: str | None = None, layout: Any = None) -> Tensor:
     """Makes a tensor of shape `dims` with the scalar `value` everywhere."""
     _refuse_layout(layout)
@@ -67,12 +68,14 @@ def _filled(shape: Any, number: int, dtype: DType, name: str | None) -> Tensor:
     return raw.Fill(shape, from_array(value, dtype), name)
 
 
+@overridable
 def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: Any = None) -> Tensor:
     """Makes a tensor of zeros: False for bool, and empty strings for string."""
     _refuse_layout(layout)
     return _filled(shape, 0, as_dtype(dtype), name or "zeros")
 
 
+@overridable
 def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: Any = None) -> Tensor:
     """Makes a tensor of ones."""
     _refuse_layout(layout)

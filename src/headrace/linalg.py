@@ -10,6 +10,12 @@ from headrace._src.api.diagonals import (
     tensor_diag as tensor_diag,
     tensor_diag_part as tensor_diag_part,
 )
+from headrace._src.api.linalg.combined_operators import (
+    LinearOperatorBlockDiag as LinearOperatorBlockDiag,
+    LinearOperatorBlockLowerTriangular as LinearOperatorBlockLowerTriangular,
+    LinearOperatorKronecker as LinearOperatorKronecker,
+    LinearOperatorLowRankUpdate as LinearOperatorLowRankUpdate,
+)
 from headrace._src.api.linalg.functions import (
     adjoint as adjoint,
     banded_triangular_solve as banded_triangular_solve,

@@ -67,6 +67,25 @@ def softmax(sp_input: Any, name: str | None = None) -> SparseTensor:
     return sp_input.with_values(raw.SparseSoftmax(*as_sparse(sp_input)._parts, name=name))
 
 
+def _segments(public: str, op: str, result: str) -> Any:
+    def function(
+        data: Any, indices: Any, segment_ids: Any, num_segments: Any = None, name: str | None = None,
+        sparse_gradient: bool = False,
+    ) -> Any:  # fmt: skip
+        count = () if num_segments is None else (num_segments,)
+        entry = getattr(raw, op + "WithNumSegments" * len(count))
+        return entry(data, indices, segment_ids, *count, sparse_gradient=sparse_gradient, name=name)
+
+    function.__name__ = function.__qualname__ = public
+    function.__doc__ = f"For each sorted segment of `data[indices]`, its {result}."
+    return function
+
+
+segment_sum = _segments("segment_sum", "SparseSegmentSum", "sum")
+segment_mean = _segments("segment_mean", "SparseSegmentMean", "mean")
+segment_sqrt_n = _segments("segment_sqrt_n", "SparseSegmentSqrtN", "sum over the square root of its size")
+
+
 def sparse_dense_matmul(
     sp_a: Any, b: Any, adjoint_a: bool = False, adjoint_b: bool = False, name: str | None = None
 ) -> Any:

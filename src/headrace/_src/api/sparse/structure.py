@@ -9,7 +9,6 @@ from headrace._src.api.sparse.sizes import (
     as_index,
     count_to,
     known_items,
-    known_rank,
     require,
     size_of,
     static_axis,
@@ -192,10 +191,3 @@ def mask(a: IndexedSlices, mask_indices: Any, name: str | None = None) -> Indexe
     """Drops the slices that have one of these indices."""
     indices, kept = raw.ListDiff(a.indices, mask_indices)
     return IndexedSlices(raw.GatherV2(a.values, kept, 0, name=name), indices, a.dense_shape)
-
-
-def flatten_rows(x: SparseTensor) -> SparseTensor:
-    """Merges all axes but the last."""
-    if known_rank(x) == 2:
-        return x
-    return reshape(x, [raw.Prod(x.dense_shape[:-1], 0), x.dense_shape[-1]])

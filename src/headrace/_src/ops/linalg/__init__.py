@@ -1,0 +1,1 @@
+"""Linear algebra ops, computed by LAPACK through NumPy and SciPy."""

@@ -13,5 +13,10 @@ from headrace._src.data.plan import (
     INFINITE as INFINITE_CARDINALITY,
     UNKNOWN as UNKNOWN_CARDINALITY,
 )
+from headrace._src.data.readers import (
+    FixedLengthRecordDataset as FixedLengthRecordDataset,
+    TextLineDataset as TextLineDataset,
+    TFRecordDataset as TFRecordDataset,
+)
 
 __getattr__ = _children(__name__)

@@ -235,14 +235,14 @@ class ExtensionType(_Record, Composite):
             if name in ("self", "_open", "_type_spec", "_of", "_annotations", "_constructor", "_field_values"):
                 raise ValueError(f"The field annotations for {cls.__name__} are invalid: {name!r} is reserved.")
         if "__init__" in own:
-            cls.__init__ = _sealing(own["__init__"])  # type: ignore[method-assign]
+            cls.__init__ = _sealing(own["__init__"])  # type: ignore[misc]
         custom = vars(own["Spec"]) if "Spec" in own else {}
         members = {name: member for name, member in custom.items() if name not in ("__dict__", "__weakref__")}
         if "__init__" in members:
             members["__init__"] = _sealing(members["__init__"])
         members.update(_owner=cls, __qualname__=f"{cls.__qualname__}.Spec", __module__=cls.__module__)
         batchable = hasattr(cls, "__batch_encoder__")
-        inherited = next(base.Spec for base in cls.__mro__[1:] if issubclass(base, ExtensionType))
+        inherited = next(vars(base)["Spec"] for base in cls.__mro__[1:] if issubclass(base, ExtensionType))
         bases = (_BatchableSpec,) if batchable and not issubclass(inherited, _BatchableSpec) else (inherited,)
         cls._owner, cls.Spec = cls, type(ExtensionTypeSpec)("Spec", bases, members)  # type: ignore[misc]
 

@@ -198,6 +198,14 @@ class TensorSpec(TypeSpec):
         return TensorShape._of(self._dims)
 
     @property
+    def _shape(self) -> TensorShape:
+        return self.shape
+
+    @_shape.setter
+    def _shape(self, shape: Any) -> None:  # Keras opens up a spec's batch dimension this way.
+        self._dims = as_shape(shape)
+
+    @property
     def dtype(self) -> DType:
         return self._dtype
 

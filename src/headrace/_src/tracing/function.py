@@ -285,6 +285,7 @@ class _Method(PolymorphicFunction):
     """Made at each lookup, like a bound method. It holds the instance; the state that it shares does not."""
 
     __slots__ = ("__self__",)
+    __self__: Any
 
     @property
     def python_function(self) -> Callable[..., Any]:

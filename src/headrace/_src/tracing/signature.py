@@ -53,7 +53,8 @@ class Signature:
         return tuple(values)
 
     def unbind(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        args, kwargs = [], {}
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
         for parameter, value in zip(self.parameters, values):
             if parameter.kind in _POSITIONAL:
                 args.append(value)
@@ -93,14 +94,14 @@ class Signature:
         return tuple(values)
 
     def typed_parameters(self, kinds: Container) -> list[Parameter]:
-        stands_for = {
+        stands_for: dict[Any, Any] = {
             Parameter.VAR_POSITIONAL: Parameter.POSITIONAL_ONLY,
             Parameter.VAR_KEYWORD: Parameter.KEYWORD_ONLY,
         }
         return [
             Parameter(
                 name if name.isidentifier() else f"arg_{index}", stands_for.get(each.kind, each.kind), annotation=kind
-            )  # type: ignore[call-overload]
+            )
             for each, arguments in zip(self.parameters, self.named(kinds))
             for index, (_, kind, name) in enumerate(arguments)
         ]

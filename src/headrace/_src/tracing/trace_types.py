@@ -285,7 +285,7 @@ def summarize(values: Any, key: list[Any], tensors: list[Any]) -> bool:
     the caller drops its keys whenever an Identity's target dies.
     """
     for value in values:
-        cls = type(value)
+        cls: Any = type(value)
         if cls is EagerTensor:
             key.append(value.dtype.as_datatype_enum)
             key.append(value._array.shape)

@@ -368,7 +368,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_VariableType):
         return {**fields, "_cell": (self._cell.read(), self._dtype, self._cell.declared, self._cell.name)}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(fields)
+        self.__dict__.update(fields)
         self._attach(Cell(*fields["_cell"]))
 
     def __repr__(self) -> str:

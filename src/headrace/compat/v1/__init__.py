@@ -1,5 +1,6 @@
 """The public names of `tf.compat.v1`."""
 
+from headrace._src.api.functional import foldl as foldl, foldr as foldr, map_fn as map_fn, scan as scan
 from headrace._src.api.placeholders import (
     placeholder as placeholder,
     reset_default_graph as reset_default_graph,

@@ -62,5 +62,10 @@ from headrace._src.data.readers import (
     make_csv_dataset as make_csv_dataset,
 )
 from headrace._src.data.recipes import from_list as from_list
+from headrace._src.data.tables import (
+    DatasetInitializer as DatasetInitializer,
+    index_table_from_dataset as index_table_from_dataset,
+    table_from_dataset as table_from_dataset,
+)
 
 __getattr__ = _children(__name__)

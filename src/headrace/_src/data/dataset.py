@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from headrace._src.base import dtypes
+from headrace._src.base import dtypes, files
 from headrace._src.base.tensor_shape import TensorShape
 from headrace._src.core.conversion import Composite, convert_to_tensor
 from headrace._src.core.dispatch import apply
@@ -44,7 +45,7 @@ def make(
     merged = _merge(merged, options and Options()._merged(options, True))
     attrs.update(structure.type_attrs(spec))
     attrs = {attr.name: attrs.get(attr.name, attr.default) for attr in definition.attrs}
-    attrs["_state"] = Origin(f"`{label}`" + (f" named {name!r}" if name else ""), spec, merged, private or {})
+    attrs["_state"] = Origin(f"`{label}`" + (f" named {name!r}" if name else ""), spec, merged, private)
     counts = tuple(None if arg.count is None else len(value) for arg, value in zip(definition.inputs, given))
     dataset = into if into is not None else Dataset.__new__(Dataset)
     (dataset._variant_tensor,) = apply(definition, inputs, counts, attrs).outputs
@@ -455,6 +456,16 @@ class DatasetV2(Composite):
     def cache(self, filename: Any = "", name: str | None = None) -> Dataset:
         """Keeps the elements of the first full pass for later ones: in memory, or on disk beside `filename`."""
         return self._then(ordering.Cache, "cache", name, arguments.paths(filename))
+
+    def snapshot(
+        self, path: Any, compression: Any = "AUTO", reader_func: Any = None, shard_func: Any = None,
+        name: str | None = None,
+    ) -> Dataset:  # fmt: skip
+        """Keeps the elements of the first full pass in the folder `path`, for later passes of this process."""
+        if reader_func is not None or shard_func is not None:
+            raise NotImplementedError("headrace does not have `reader_func` or `shard_func` for Dataset.snapshot.")
+        files.makedirs(path)
+        return self.cache(os.path.join(os.fsdecode(path), "snapshot"), name)
 
     def save(self, path: Any, compression: Any = None, shard_func: Any = None, checkpoint_args: Any = None) -> None:
         """Writes the elements to a folder that `Dataset.load` opens."""

@@ -92,9 +92,9 @@ class Optional(Composite):
     def get_value(self, name: str | None = None) -> Any:
         """Returns the value, or raises InvalidArgumentError if there is none."""
         variant, spec = self._variant_tensor, self._element_spec
-        if state.graph is None and type(variant) is EagerTensor and not state.tapes:
-            if variant._array.element is not None:
-                return structure.packer(spec)(variant._array.element)
+        plain = state.graph is None and type(variant) is EagerTensor and not state.tapes
+        if plain and variant._array.element is not None:
+            return structure.packer(spec)(variant._array.element)
         return structure.pack(spec, raw.OptionalGetValue(variant, **structure.type_attrs(spec), name=name))
 
 

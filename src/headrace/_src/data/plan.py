@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from headrace._src.base import dtypes, errors, source
@@ -21,21 +20,19 @@ from headrace._src.data.structure import Element
 AUTOTUNE = INFINITE = -1
 UNKNOWN = -2
 FUNCTION: Any = object()  # Marks an attr that holds a FuncGraph.
+QUIET_OPS: set[str] = set()  # The ops of the stages that are `quiet`.
 
 
 class Mode:
     debug = False
 
 
-@dataclass
 class Origin:
     """What Python knows of a dataset op beyond TensorFlow's attrs. It travels as the op's private state."""
 
-    label: str
-    spec: Any
-    options: Any = None
-    private: dict[str, Any] = field(default_factory=dict)
-    stack: source.Stack = field(default_factory=source.capture)
+    def __init__(self, label: str, spec: Any, options: Any = None, private: dict[str, Any] | None = None) -> None:
+        self.label, self.spec, self.options, self.private = label, spec, options, private or {}
+        self.stack = source.capture()
 
     def explain(self, error: Exception, element: Element | None = None) -> errors.OpError:
         """Returns an error that names this stage, the user's line and the record that `element` came from."""
@@ -213,6 +210,7 @@ def stage(
         attrs += [_TYPED[name] for name in typed.split()]
         attrs += [Attr(name, type(x).__name__, x) for name, x in defaults.items() if x is not FUNCTION]
         vars(kind.definition)["attrs"] = (*attrs, *[Attr("metadata", "bytes", b"")] * metadata)
+        QUIET_OPS.update([kind.definition.name] * kind.quiet)
         return kind
 
     return register

@@ -17,7 +17,7 @@ from headrace._src.core.graph import FuncGraph, building
 from headrace._src.core.operation import Operation
 from headrace._src.core.registry import raw
 from headrace._src.data import rows
-from headrace._src.data.plan import Located, Plan, located
+from headrace._src.data.plan import QUIET_OPS, Located, Plan, located
 from headrace._src.data.structure import Element
 from headrace._src.runtime.executor import Executor
 
@@ -34,9 +34,16 @@ _PARSERS = frozenset(("ParseExampleV2", "DecodeCSV"))  # Each takes its first in
 _CHUNK_ELEMENTS, _CHUNK_BYTES, _FEWEST = 256, 1 << 18, 16
 
 
+def _has_effects(graph: FuncGraph) -> bool:
+    """Making a dataset counts as an effect only if reading it would."""
+    return any(
+        any(map(_has_effects, op.subgraphs)) if op.type in QUIET_OPS else op.has_effects for op in graph.operations
+    )
+
+
 def _is_quiet(plan: Plan) -> bool:
     graphs = [value for value in vars(plan).values() if isinstance(value, FuncGraph)]
-    return plan.kind.quiet and not any(x.has_effects for x in graphs) and all(map(_is_quiet, plan.sources))
+    return plan.kind.quiet and not any(map(_has_effects, graphs)) and all(map(_is_quiet, plan.sources))
 
 
 def _lift(op: Operation, inputs: list[Any], varies: list[bool]) -> Sequence[Any] | None:

@@ -193,8 +193,6 @@ class Scan(Calling):
 
 @stage(f"FlatMapDataset({_CALLING})", f=FUNCTION)
 class FlatMap(Calling):
-    quiet = False
-
     def start(self) -> None:
         self.inner = FINISHED
 
@@ -211,8 +209,6 @@ class FlatMap(Calling):
        f=FUNCTION)  # fmt: skip
 class Interleave(Stage):
     """`cycle` has an iterator, None for a slot that awaits one, or the error met in opening it."""
-
-    quiet = False
 
     @staticmethod
     def prepare(plan: Plan) -> None:
@@ -315,8 +311,6 @@ def _key(key: int) -> Element:
 @stage(f"GroupByWindowDataset(input_dataset: variant, {_captures('key', 'reduce', 'window_size')})",
        key_func=FUNCTION, reduce_func=FUNCTION, window_size_func=FUNCTION)  # fmt: skip
 class GroupByWindow(Stage):
-    quiet = False
-
     @staticmethod
     def prepare(plan: Plan) -> None:
         _bind_all(plan, "key", "reduce", "window_size")

@@ -14,6 +14,7 @@ from headrace import (
     io as io,
     keras as keras,
     linalg as linalg,
+    lookup as lookup,
     losses as losses,
     math as math,
     metrics as metrics,
@@ -27,6 +28,7 @@ from headrace import (
     sets as sets,
     signal as signal,
     sparse as sparse,
+    strings as strings,
     test as test,
     train as train,
     types as types,
@@ -220,6 +222,8 @@ from headrace._src.api.signal.transforms import (
 )
 from headrace._src.api.sparse.arithmetic import edit_distance as edit_distance
 from headrace._src.api.sparse.tensor import SparseTensor as SparseTensor, SparseTensorSpec as SparseTensorSpec
+from headrace._src.api.strings.serialization import make_ndarray as make_ndarray, make_tensor_proto as make_tensor_proto
+from headrace._src.api.strings.text import as_string as as_string, fingerprint as fingerprint
 from headrace._src.base.dtypes import (
     DType as DType,
     as_dtype as as_dtype,

@@ -10,6 +10,7 @@ from headrace._src.api.ragged.arrays import (
     stack_dynamic_partitions as stack_dynamic_partitions,
 )
 from headrace._src.api.ragged.indexing import boolean_mask as boolean_mask
+from headrace._src.api.sparse.features import ragged_cross as cross, ragged_cross_hashed as cross_hashed
 from headrace._src.base.namespace import children as _children
 
 __getattr__ = _children(__name__)

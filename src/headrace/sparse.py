@@ -7,9 +7,13 @@ from headrace._src.api.sparse.arithmetic import (
     reduce_max as reduce_max,
     reduce_sum as reduce_sum,
     sampled_addmm as sampled_addmm,
+    segment_mean as segment_mean,
+    segment_sqrt_n as segment_sqrt_n,
+    segment_sum as segment_sum,
     softmax as softmax,
     sparse_dense_matmul as sparse_dense_matmul,
 )
+from headrace._src.api.sparse.features import bincount as bincount, cross as cross, cross_hashed as cross_hashed
 from headrace._src.api.sparse.structure import (
     concat as concat,
     expand_dims as expand_dims,

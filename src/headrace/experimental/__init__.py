@@ -7,6 +7,7 @@ from headrace._src.api.extension_type import (
     ExtensionTypeSpec as ExtensionTypeSpec,
 )
 from headrace._src.api.ragged.partition import RowPartition as RowPartition
+from headrace._src.api.ragged.shape import DynamicRaggedShape as DynamicRaggedShape
 from headrace._src.api.type_dispatch import (
     dispatch_for_api as dispatch_for_api,
     dispatch_for_binary_elementwise_apis as dispatch_for_binary_elementwise_apis,

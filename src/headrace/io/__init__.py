@@ -25,6 +25,19 @@ from headrace._src.api.parsing import (
     parse_single_example as parse_single_example,
     parse_single_sequence_example as parse_single_sequence_example,
 )
+from headrace._src.api.strings.serialization import (
+    decode_base64 as decode_base64,
+    decode_raw as decode_raw,
+    deserialize_many_sparse as deserialize_many_sparse,
+    encode_base64 as encode_base64,
+    matching_files as matching_files,
+    parse_tensor as parse_tensor,
+    read_file as read_file,
+    serialize_many_sparse as serialize_many_sparse,
+    serialize_sparse as serialize_sparse,
+    serialize_tensor as serialize_tensor,
+    write_file as write_file,
+)
 from headrace._src.base.namespace import children as _children
 from headrace._src.formats.tfrecord import TFRecordOptions as TFRecordOptions, TFRecordWriter as TFRecordWriter
 

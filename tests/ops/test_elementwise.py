@@ -66,7 +66,8 @@ PAIRS = {
 INTEGER_PAIRS = {
     "floordiv": np.floor_divide, "floormod": np.mod, "truncatemod": np.fmod, "truediv": np.divide,
     "truncatediv": lambda x, y: np.trunc(x / y), "bitwise_and": np.bitwise_and, "bitwise_or": np.bitwise_or,
-    "bitwise_xor": np.bitwise_xor, "left_shift": lambda x, y: x << y.clip(0), "right_shift": lambda x, y: x >> y.clip(0),
+    "bitwise_xor": np.bitwise_xor, "left_shift": lambda x, y: x << y.clip(0),
+    "right_shift": lambda x, y: x >> y.clip(0),
 }  # fmt: skip
 OF_ODD = {
     "is_nan": np.isnan, "is_inf": np.isinf, "is_finite": np.isfinite, "floor": np.floor, "ceil": np.ceil,

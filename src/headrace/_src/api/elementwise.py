@@ -118,7 +118,7 @@ def abs(x: Any, name: str | None = None) -> Any:
 def truediv(x: Any, y: Any, name: str | None = None) -> Any:
     """Returns x / y as Python 3 does: integers become floats first."""
     x, y = convert_all((x, y))
-    if x.dtype is not y.dtype and y.dtype.is_integer and not x.dtype.is_integer:
+    if x.dtype is not y.dtype:
         raise TypeError(f"`x` and `y` must have the same dtype, got {x.dtype!r} != {y.dtype!r}.")
     return true_divide(x, y, name)
 

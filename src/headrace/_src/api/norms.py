@@ -115,7 +115,7 @@ def norm(tensor: Any, ord: Any = "euclidean", axis: Any = None, keepdims: Any = 
         raise ValueError(f"'ord' must be a supported vector norm, got {ord}")
     if ord in ("euclidean", "fro") or ord == 2 and not is_matrix:
         if x.dtype.is_integer:
-            x = raw.Sqrt(x)  # Raises the error for a type that has no square root.
+            raise ValueError(f"The Euclidean norm needs a floating or complex dtype, not {x.dtype.name}.")
         size = raw.EuclideanNorm(x, all_axes(x) if axis is None else axis, keepdims, name)
     elif is_matrix:
         size = _matrix_norm(x, ord, axis, keepdims)

@@ -34,7 +34,7 @@ def matmul(
     turn_a, turn_b = transpose_a or adjoint_a, transpose_b or adjoint_b
     if output_type is not None and a.dtype == b.dtype == output_type:
         output_type = None
-    if output_type is None and a.ndim in (1, 2) and b.ndim in (1, 2):
+    if output_type is None and a.ndim == b.ndim == 2:
         if a.dtype is not b.dtype and {a.dtype, b.dtype} == {dtypes.float32, dtypes.bfloat16}:
             return raw.SparseMatMul(a, b, turn_a, turn_b, a_is_sparse, b_is_sparse, name)
         return raw.MatMul(conj(a) if adjoint_a else a, conj(b) if adjoint_b else b, turn_a, turn_b, name=name)

@@ -23,13 +23,11 @@ from headrace._src.prims import Array
 
 
 def _reduced_shape(input: Operand, reduction_indices: Operand, keep_dims: bool) -> Shape:
-    if reduction_indices.rank not in (None, 0, 1):
-        raise ValueError(f"The axes must be a scalar or a vector, not of shape {shapes.show(reduction_indices.shape)}")
     listed, rank = reduction_indices.items, input.rank
     if rank is None or listed is None and not keep_dims:
         return None
     if listed is None or None in listed:
-        return (None,) * (rank if keep_dims else rank - len(listed))
+        return (None,) * (rank if keep_dims else rank - len(listed or ()))
     for axis in listed:
         if not -rank <= axis < rank:
             raise ValueError(f"Invalid reduction dimension {axis} for input with {rank} dimensions")

@@ -44,11 +44,7 @@ def _over(y: Tensor, x: Tensor, limit: float) -> Tensor:
 
 
 _unary("Lgamma", "gammaln", lambda x, y: raw.Digamma(x))
-_unary(
-    "Digamma",
-    lambda special, x: np.where(x == 0, np.nan, special.digamma(x)),
-    lambda x, y: raw.Polygamma(1, x),
-)
+_unary("Digamma", "digamma", lambda x, y: raw.Polygamma(1, x))
 _unary("Erfinv", "erfinv", lambda x, y: math.sqrt(math.pi) / 2 * raw.Exp(y * y))
 _unary("Ndtri", "ndtri", lambda x, y: math.sqrt(2 * math.pi) * raw.Exp(y * y / 2))
 _unary("Dawsn", "dawsn", lambda x, y: 1 - 2 * x * y)
@@ -87,6 +83,10 @@ def _zeta_gradient(op: Record, dz: Tensor) -> Any:
     return None, unbroadcast(-dz * x * raw.Zeta(x + 1, q), q, x)
 
 
+def _positive(a: Array) -> Array:
+    return np.where(a > 0, a, np.nan)
+
+
 def _igamma_slope(special: Any, a: Array, x: Array) -> Array:
     """The derivative in `a`, by an eighth-order central difference on the smaller tail."""
     step = 0.01 * np.minimum(np.sqrt(a), a) / np.maximum(1, np.sqrt(a) * np.abs(np.log(x / a)) / 4)
@@ -103,8 +103,8 @@ def _igamma_slope(special: Any, a: Array, x: Array) -> Array:
 binary("IgammaGradA", FLOATS, _scipy(_igamma_slope), "a x", host=True)
 
 
-@binary("Igamma", FLOATS, _scipy("gammainc"), "a x", host=True).gradient
-@binary("Igammac", FLOATS, _scipy("gammaincc"), "a x", host=True).gradient
+@binary("Igamma", FLOATS, _scipy(lambda special, a, x: special.gammainc(_positive(a), x)), "a x", host=True).gradient
+@binary("Igammac", FLOATS, _scipy(lambda special, a, x: special.gammaincc(_positive(a), x)), "a x", host=True).gradient
 def _igamma_gradient(op: Record, dz: Tensor) -> Any:
     a, x = op.inputs
     dz = dz if op.type == "Igamma" else -dz

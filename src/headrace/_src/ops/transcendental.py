@@ -74,10 +74,5 @@ def _atan2_gradient(op: Record, dz: Tensor) -> Any:
 @binary("Xlog1py", INEXACT, precisely(lambda x, y: p.select(p.equal(x, 0), 0, x * p.log1p(y)))).gradient
 def _xlogy_gradient(op: Record, dz: Tensor) -> Any:
     x, y = op.inputs
-    argument = y if op.type == "Xlogy" else y + 1
-
-    def for_factor() -> Tensor:
-        has_log = raw.NotEqual(argument, 0) if y.dtype.is_complex else argument > 0
-        return dz * conj(getattr(raw, op.type)(raw.Cast(has_log | (x != 0), x.dtype), y))
-
-    return to_inputs(op, for_factor, lambda: dz * conj(raw.Xdivy(x, argument)))
+    log, argument = (raw.Log, y) if op.type == "Xlogy" else (raw.Log1p, y + 1)
+    return to_inputs(op, lambda: raw.MulNoNan(conj(log(y)), dz), lambda: dz * conj(raw.Xdivy(x, argument)))

@@ -13,7 +13,7 @@ from headrace._src.api import elementwise, products
 from headrace._src.api.linalg import functions
 from headrace._src.api.reductions import reduce_all
 from headrace._src.base import dtypes
-from headrace._src.base.tensor_shape import TensorShape
+from headrace._src.base.tensor_shape import Dimension, TensorShape
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import raw
 from headrace._src.ops.broadcasting import conj
@@ -144,11 +144,11 @@ class LinearOperator(Module):
 
     @property
     def range_dimension(self) -> Any:
-        return (self.shape[-2:].with_rank(2).dims or ())[0]
+        return Dimension(self.shape[-2])
 
     @property
     def domain_dimension(self) -> Any:
-        return (self.shape[-2:].with_rank(2).dims or ())[1]
+        return Dimension(self.shape[-1])
 
     def shape_tensor(self, name: str = "shape_tensor") -> Any:
         return _vector(self._sizes())

@@ -213,13 +213,8 @@ class LinearOperatorToeplitz(LinearOperator):
         batch = broadcast_sizes(sizes_of(self.col)[:-1], sizes_of(self.row)[:-1])
         size = sizes_of(self.col)[-1]
         line = raw.ConcatV2([in_batch(self.row, batch, 1)[..., :0:-1], in_batch(self.col, batch, 1)], -1)
-        return raw.GatherV2(line, _offsets(size) + (size - 1), -1)
-
-
-def _offsets(size: Any) -> Any:
-    """Row minus column, for each element of a square matrix."""
-    steps = raw.Range(0, size, 1)
-    return raw.ExpandDims(steps, 1) - steps
+        steps = raw.Range(0, size, 1)
+        return raw.GatherV2(line, raw.ExpandDims(steps, 1) - steps + (size - 1), -1)
 
 
 class LinearOperatorTridiag(LinearOperator):
@@ -245,7 +240,8 @@ class LinearOperatorCirculant(LinearOperator):
 
     def __init__(
         self, spectrum: Any, input_output_dtype: Any = dtypes.complex64, is_non_singular: Hint = None,
-        is_self_adjoint: Hint = None, is_positive_definite: Hint = None, is_square: Hint = True, name: str | None = None,
+        is_self_adjoint: Hint = None, is_positive_definite: Hint = None, is_square: Hint = True,
+        name: str | None = None,
     ) -> None:  # fmt: skip
         self.spectrum = live(spectrum, "spectrum", self.block_depth)
         self._begin(input_output_dtype, locals(), is_square=True)

@@ -220,7 +220,8 @@ def _svd_gradient(op: Record, ds: Tensor, du: Tensor, dv: Tensor) -> Tensor:
     middle = _over_gaps(left_turn * row + raw.ExpandDims(s, -1) * right_turn, s * s) + m.from_diagonal(ds)
     if s.dtype.is_complex:
         middle += raw.DivNoNan(m.only_diagonal(left_turn), 2 * row)
-    rows, columns = (op.inputs[0]._dims or (None, None))[-2:]
+    dims: Any = op.inputs[0]._dims or (None, None)
+    rows, columns = dims[-2:]
     unknown, scaled = None in (rows, columns), m.product(u, middle)
     if unknown or rows > columns:
         scaled += raw.DivNoNan(du - m.product(u, left), row)

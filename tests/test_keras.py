@@ -98,6 +98,13 @@ def test_custom_loop():
     assert int(optimizer.iterations.numpy()) == 80 and mean.result() > 0
 
 
+@pytest.mark.parametrize("optimizer", ["rmsprop", "adagrad"])
+def test_sparse_gradients(optimizer):
+    model = keras.Sequential([layers.Embedding(9, 2), layers.GlobalAveragePooling1D()])
+    model.compile(optimizer, "mse")
+    assert_learns(model, TOKENS, np.ones((40, 2)))
+
+
 def test_convolutions():
     stack = layers.Conv2D(3, 3, padding="same"), layers.MaxPooling2D(), layers.GlobalAveragePooling2D()
     assert_learns(classifier(*stack, shape=(4, 4, 1)), np.tile(X[:, None, :, None], (1, 4, 1, 1)), LABELS)

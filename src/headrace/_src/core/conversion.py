@@ -122,6 +122,10 @@ def operand(value: Any, sibling: Any, allowed: Sequence[DType] | None) -> Any:
     elif hasattr(kind, "__tf_tensor__"):
         return value.__tf_tensor__(None, None)
     hint = _dtype_within(sibling)
+    if allowed and allowed[0].is_integer and _holds_tensor(value):  # A shape or indices, listed as tensors.
+        own = _dtype_within(value)
+        if hint is not None and hint is not own or own not in allowed:
+            return _pack_as(value, hint or allowed[0])
     if hint is None and allowed and not hasattr(value, "dtype") and _dtype_within(value) is None:
         natural = convert_to_tensor(value)
         if natural.dtype in allowed:

@@ -71,10 +71,15 @@ def trace_branches(
     counts = []
     for place, column in enumerate(zip(*rows)):
         dense, forms = any(isinstance(leaf, Tensor) for leaf in column), set()
+        widen = len({leaf.indices.dtype for leaf in column if type(leaf) is IndexedSlices}) > 1
         for graph, row in zip(graphs, rows):
             with building(graph):
                 if dense and type(row[place]) is IndexedSlices:
                     row[place] = convert_to_tensor(row[place])
+                elif widen and type(slices := row[place]) is IndexedSlices:
+                    row[place] = IndexedSlices(
+                        slices.values, raw.Cast(slices.indices, dtypes.int64), slices.dense_shape
+                    )
                 parts = components(row[place])
                 graph.outputs += map(localize, parts)
             forms.add((Tensor if isinstance(row[place], Tensor) else type(row[place]), len(parts)))

@@ -21,7 +21,8 @@ Handler = Callable[[Operation, list[Any]], Sequence[Any]]
 def replay(graph: FuncGraph, inputs: Sequence[Any], handlers: Mapping[str, Handler] | None = None) -> list[Any]:
     """Returns the outputs for `inputs`, captures included. `handlers` take over ops of some types."""
     values = {id(inner): x for inner, x in zip(graph.inputs, inputs, strict=True)}
-    outer_stack = state.stack
+    values[id(graph)] = graph  # Its tensors' addresses are the keys, so they must not be reused.
+    outer_stack, enclosing = state.stack, state.substitutions
     try:
         for op in graph.operations:
             if op.type == "Placeholder":
@@ -29,23 +30,32 @@ def replay(graph: FuncGraph, inputs: Sequence[Any], handlers: Mapping[str, Handl
             state.stack = op.stack
             arguments = [values[id(x)] for x in op.inputs]
             if handlers and op.type in handlers:
+                state.substitutions = (*enclosing, values)  # For the graphs that the handler replays.
                 outputs = handlers[op.type](op, arguments)
+                state.substitutions = enclosing
             else:
-                gradient = op.gradient and _substituted(op.gradient, values)
+                gradient = (op.gradient or op.definition.backward) if _has_closure(op) else None
+                gradient = gradient and _substituted(gradient, (*enclosing, values))
                 outputs = apply(op.definition, arguments, op.counts, op.attrs, op.name, gradient).outputs
             for old, new in zip(op.outputs, outputs):
                 if type(new) is SymbolicTensor and new._dims != old._dims:
                     new.set_shape(old._dims)
                 values[id(old)] = new
     finally:
-        state.stack = outer_stack
+        state.stack, state.substitutions = outer_stack, enclosing
     return [values[id(x)] for x in graph.outputs]
 
 
-def _substituted(gradient: Callable[..., Any], values: dict[int, Any]) -> Callable[..., Any]:
+def _has_closure(op: Operation) -> bool:
+    """Whether the op's gradient calls a custom one: its own, or one within its loop or branches."""
+    graphs = op.subgraphs if op.definition.host and op.definition.raw_gradients else ()
+    return op.gradient is not None or any(_has_closure(inner) for graph in graphs for inner in graph.operations)
+
+
+def _substituted(gradient: Callable[..., Any], values: Sequence[dict[int, Any]]) -> Callable[..., Any]:
     def run(op: Any, *gradients: Any) -> list[Any]:
         outer = state.substitutions
-        state.substitutions = (*outer, values)
+        state.substitutions = (*outer, *values)
         try:
             return [localize(x) if type(x) is SymbolicTensor else x for x in gradient(op, *gradients)]
         finally:

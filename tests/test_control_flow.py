@@ -124,6 +124,10 @@ def test_map_fn_over_ragged_and_sparse(wrap):
     equal(tf.sparse.to_dense(doubled), [[0, 2], [0, 0], [4, 0]])
 
 
+def test_an_eager_fold_starts_from_a_python_number():
+    assert tf.foldl(tf.add, np.int64([1, 2, 3]), 10) == 16
+
+
 def test_map_fn_keeps_static_shapes():
     traced = tf.function(lambda x: tf.map_fn(lambda row: row[:2], x)).get_concrete_function(tf.TensorSpec([4, 3]))
     assert traced.outputs[0].shape == [4, 2]
@@ -137,7 +141,8 @@ def test_callbacks(wrap):
 
     rows, text = wrap(describe)(tf.ragged.constant([[1], []]))
     assert (rows.to_list(), text.numpy()) == ([[2], []], b"[[1], []]")
-    assert wrap(tf.numpy_function(lambda x: np.char.upper(bytes(np.array(x).item())), Tout=tf.string))("a") == b"A"
+    upper = tf.numpy_function(lambda x: np.array(x).item().upper(), Tout=tf.string)
+    assert wrap(upper)(tf.constant("a")) == b"A"
     with pytest.raises(tf.errors.InvalidArgumentError, match="invalid literal"):
         wrap(lambda: tf.py_function(lambda: int("a"), [], tf.int32))()
     with pytest.raises(tf.errors.UnknownError, match="ZeroDivisionError"):

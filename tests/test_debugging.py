@@ -140,3 +140,14 @@ def test_compute_gradient():
         np.testing.assert_allclose(jacobians[1], [[1], [2]])
     (exact,), (estimate,) = tf.test.compute_gradient(lambda z: z * z, [np.array([1 + 2j])])
     np.testing.assert_allclose(exact, estimate)
+
+
+def test_placement_log(capsys):
+    debugging.set_log_device_placement(True)
+    try:
+        assert debugging.get_log_device_placement()
+        tf.sin(1.0)
+    finally:
+        debugging.set_log_device_placement(False)
+    tf.cos(1.0)
+    assert capsys.readouterr().err == "Executing op Sin in device /job:localhost/replica:0/task:0/device:CPU:0\n"

@@ -81,6 +81,16 @@ def test_a_tape_is_used_once_and_lets_go():
         tape.watch(1.0)
 
 
+def test_a_gradient_taken_during_a_pause_leaves_no_tape_behind():
+    x = tf.Variable(2.0)
+    with tf.GradientTape() as tape:
+        y = x * x
+        with tape.stop_recording():
+            assert tape.gradient(y, x) == 4
+    later = weakref.ref(x * x)
+    assert later() is None
+
+
 def test_composite_sources():
     x = tf.ragged.constant([[1.0, 2.0], [3.0]])
     with tf.GradientTape() as tape:
@@ -148,6 +158,18 @@ def test_custom_gradient_passes_through_functions_and_control_flow(wrap, inner):
     close(wrap(derivative(inner(looped)))(x), 4 * np.e, rtol=1e-6)
     close(wrap(derivative(inner(lambda x: tf.cond(x < 1, lambda: doubled_slope(x), lambda: x))))(x), 2)
     close(wrap(derivative(derivative(inner(doubled_slope))))(x), 2)
+
+
+@both
+@pytest.mark.parametrize("order", [1, 2])
+def test_custom_gradient_in_a_loop_may_use_its_functions_tensors(wrap, order):
+    @tf.function
+    def f(x):
+        scale = x + 1
+        step = tf.custom_gradient(lambda y: (y, lambda dy: dy * scale))
+        return tf.while_loop(lambda y: True, lambda y: step(y), [x], maximum_iterations=2)[0]
+
+    close(wrap(derivative(f if order == 1 else derivative(f)))(tf.constant(2.0)), 9 if order == 1 else 6)
 
 
 @both

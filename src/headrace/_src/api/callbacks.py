@@ -177,7 +177,7 @@ def numpy_function(
         return _decorator(numpy_function, func, Tout=Tout, stateful=stateful, name=name)
     types = list(map(dtypes.as_dtype, as_list(Tout)))
     if state.graph is None:
-        result = func(*(np.array(convert_to_tensor(x)) for x in inp))
+        result = func(*map(np.array, inp))
         results = [None if y is None else convert_to_tensor(np.asarray(y)) for y in _returned(result, len(types))]
         return results[0] if len(results) == 1 else results
 

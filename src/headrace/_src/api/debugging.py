@@ -6,6 +6,7 @@ An assertion that can be decided now raises now, even while tracing. Any other b
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from headrace._src.core.operation import Record
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 from headrace._src.core.static import static_value
-from headrace._src.core.tensor import EagerTensor, Tensor
+from headrace._src.core.tensor import CPU, EagerTensor, Tensor
 from headrace._src.tracing.recorder import Recorder
 
 
@@ -217,8 +218,8 @@ def assert_shapes(
             actual = raw.ConcatV2([[1], _shape(x)], 0)[axis] if actual is None else actual
             place = f"Tensor of shape {x.shape} dimension {axis if any(loose) else axis + len(sizes)}"
             if isinstance(size, (int, np.integer, Tensor)) or isinstance(size, str) and size.isdigit():
-                wanted = size if isinstance(size, Tensor) and static_value(size) is None else None
-                wanted = int(static_value(size) if isinstance(size, Tensor) else size) if wanted is None else wanted  # type: ignore[arg-type]
+                known: Any = static_value(size) if isinstance(size, Tensor) else size
+                wanted: Any = size if known is None else int(known)
                 origin = "Specified explicitly"
             else:
                 wanted, origin = named.setdefault(size, (actual, f"Specified by {place}"))
@@ -302,3 +303,32 @@ def enable_check_numerics(stack_height_limit: int = 30, path_length_limit: int =
 def disable_check_numerics() -> None:
     """Undoes `enable_check_numerics`."""
     state.tapes = tuple(tape for tape in state.tapes if not isinstance(tape, _NumericsChecker))
+
+
+class _PlacementLogger(Recorder):
+    """Sits among the tapes, and names each op as it runs."""
+
+    sees_every_op = True
+
+    def record(self, record: Record) -> None:
+        print(f"Executing op {record.type} in device {CPU}", file=sys.stderr)
+
+
+def set_log_device_placement(enabled: bool) -> None:
+    """Sets whether each op run on this thread is named on standard error. Functions then run op by op."""
+    others = tuple(tape for tape in state.tapes if not isinstance(tape, _PlacementLogger))
+    state.tapes = (*others, _PlacementLogger(True, False)) if enabled else others
+
+
+def get_log_device_placement() -> bool:
+    """Whether ops are named as they run."""
+    return any(isinstance(tape, _PlacementLogger) for tape in state.tapes)
+
+
+def disable_traceback_filtering() -> None:
+    """Does nothing, since tracebacks are always whole."""
+
+
+def is_traceback_filtering_enabled() -> bool:
+    """False: tracebacks are always whole."""
+    return False

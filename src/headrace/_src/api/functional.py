@@ -242,7 +242,10 @@ def _start(rows: _Rows, initializer: Any, reverse: bool) -> tuple[Any, int, Func
 def _fold(fn: Function, elems: Any, initializer: Any, back_prop: bool, reverse: bool, name: str) -> Any:
     rows = _Rows(fn, elems)
     total, first, place = _start(rows, initializer, reverse)
+    if initializer is not None and state.graph is None:  # A Python number then takes the type of the rows.
+        total = initializer
     total = _repeat(rows.count, lambda step, total: fn(total, rows(place(step))), total, first, None, name)
+    total = nest.map_structure(normal, total)
     return total if back_prop else stop_gradients(total)
 
 

@@ -104,7 +104,7 @@ class TestCase(unittest.TestCase):
         """Tests run eagerly, so the session only evaluates."""
         yield _EagerSession(self)
 
-    cached_session = test_session = session
+    cached_session = session
 
     def _compare(self, a: Any, b: Any, same: Callable[[Any, Any], Any], what: str, msg: Any) -> None:
         for x, y, path in _pairs(a, b):
@@ -339,3 +339,7 @@ def is_built_with_gpu_support() -> bool:
 def is_built_with_xla() -> bool:
     """False: `jit_compile=True` is accepted, but headrace's own compiler does the work."""
     return False
+
+
+def sync_devices() -> None:
+    """Returns at once: an op has finished by the time its call returns."""

@@ -34,7 +34,8 @@ def _assert_shape(condition: Operand, data: list[Operand], **_: Any) -> list[Any
 def assert_true(condition: Array, data: list[Array], *, summarize: int = 3) -> None:
     if not p.traced(condition) and condition.all():
         return
-    parts, values = [], []
+    parts = []
+    values: list[Array] = []
     for x in data:
         count = x.size if summarize < 0 else min(x.size, summarize)
         if p.traced(x):

@@ -90,7 +90,7 @@ def _count(size: np.ndarray) -> int:
 
 def _zeros(handle: TensorList, element_shape: np.ndarray) -> Array:
     """What an unset item is read as. Where its shape is not given in full, the other items decide."""
-    shape = merge(handle.element_shape, _given(element_shape))
+    shape: Any = merge(handle.element_shape, _given(element_shape))
     for item in () if is_known(shape) else handle.items:
         shape = shape if item is None else merge(shape, item.shape)
     if not is_known(shape):
@@ -103,8 +103,8 @@ def _stacked(handle: TensorList, items: Sequence[Any], element_shape: np.ndarray
     if len(found) > 1:
         raise ValueError(f"Tried to stack elements of unequal shapes: {sorted(map(list, found))}")
     wanted = _given(element_shape)
-    shape = merge(wanted, found.pop()) if found else _zeros(handle, element_shape).shape
-    stacked = np.array(p.zeros((len(items), *shape), handle.element.numpy))  # type: ignore[misc]
+    shape: Any = merge(wanted, found.pop()) if found else _zeros(handle, element_shape).shape
+    stacked = np.array(p.zeros((len(items), *shape), handle.element.numpy))
     for place, item in enumerate(items):
         if item is not None:
             stacked[place, ...] = item

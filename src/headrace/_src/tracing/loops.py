@@ -23,6 +23,12 @@ from headrace._src.tracing.branches import components, normal, predicate
 from headrace._src.tracing.tensor_array import TensorArray
 
 
+def _held_to(x: Any, shape: Any) -> Any:
+    """What tracing cannot prove of a shape is checked when the loop runs."""
+    proven = not x.dtype.is_numpy_compatible or x.shape.is_subtype_of(TensorShape(shape))
+    return x if proven else raw.EnsureShape(x, TensorShape(shape))
+
+
 class _Carried:
     """One leaf of the loop variables: its first value, and the shapes its tensors keep throughout."""
 
@@ -37,12 +43,13 @@ class _Carried:
             if invariant is not None:
                 self.spec = invariant if isinstance(invariant, TypeSpec) else _relaxed(self.spec, invariant)
             self.shapes = [spec._dims for spec in nest.flatten(self.spec, expand_composites=True)]
-        for x, shape in zip(self.initial, self.shapes, strict=True):
+        for place, (x, shape) in enumerate(zip(self.initial, self.shapes, strict=True)):
             if not compatible(x._dims, shape):
                 raise ValueError(
                     f"The shape invariant {TensorShape(shape)} is not compatible with the initial shape {x.shape} "
                     "of the loop variable."
                 )
+            self.initial[place] = _held_to(x, shape)
 
     def value(self, tensors: list[Any]) -> Any:
         if self.leaf is None or isinstance(self.leaf, Tensor):
@@ -72,8 +79,7 @@ class _Carried:
                     f"{path} enters the loop with shape {TensorShape(shape)}, but has shape {y.shape} after one "
                     "iteration. To let the shape vary, give a less specific one in `shape_invariants`."
                 )
-            if y.dtype.is_numpy_compatible and not y.shape.is_subtype_of(TensorShape(shape)):
-                tensors[place] = raw.EnsureShape(y, TensorShape(shape))
+            tensors[place] = _held_to(y, shape)
         return tensors
 
 

@@ -17,7 +17,7 @@ from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 from headrace._src.core.tensor import Tensor
 from headrace._src.ops.zeros import filled, gradient_type, zero_gradient
-from headrace._src.tracing.recorder import Recorder, new_recorder, recording
+from headrace._src.tracing.recorder import Recorder, new_recorder
 
 
 class UnconnectedGradients(enum.Enum):
@@ -129,10 +129,13 @@ class GradientTape:
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
         """Pauses this tape for a `with` block."""
-        if self._recorder is None:
+        if not self._recording:
             raise RuntimeError("Trying to stop recording a tape which is not recording.")
-        with recording(*(tape for tape in state.tapes if tape is not self._recorder)):
+        self.__exit__()
+        try:
             yield
+        finally:
+            self.__enter__()
 
     def reset(self) -> None:
         """Forgets all that was recorded and watched, and goes on recording."""

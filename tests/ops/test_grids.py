@@ -115,6 +115,18 @@ CASES = [
         [0, 0, 0.25, 0.75],
         order=0,
     ),
+    *[
+        Case(
+            f"quantize_{mode}",
+            lambda tf, x, mode=mode: tf.quantization.dequantize(
+                *tf.quantization.quantize(x, 0, 255, tf.quint8, mode), mode
+            ),
+            [STEPS * 301],
+            [0, 30, 90, 255],
+            order=0,
+        )
+        for mode in ("MIN_COMBINED", "MIN_FIRST", "SCALED")
+    ],
 ]
 
 test_op = checks(CASES)

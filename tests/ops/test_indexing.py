@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import headrace
-from tests.ops.table import Case, checks, floats, integers
+from tests.ops.table import Case, check, checks, floats, integers
 
 InvalidArgument = headrace.errors.InvalidArgumentError
 X, CUBE = floats(3, 4), floats(2, 3, 4)
@@ -110,7 +110,34 @@ CASES = [
 test_op = checks(CASES)
 
 
-@pytest.mark.parametrize("key", [1.5, "a", [[0, 1]], np.array([0, 1])])
+@pytest.mark.parametrize("key", [1.5, "a", [True, False], [[0, 1]], np.array([0, 1])])
 def test_only_scalars_index(key):
     with pytest.raises(TypeError, match="valid indices"):
         headrace.constant(X)[key]
+
+
+def test_random_keys_match_numpy():
+    """A tensor among the items of a key makes the start a value that only a run knows."""
+    rng = np.random.default_rng(0)
+    for _ in range(12):
+        bounds = [[None if rng.random() < 0.3 else int(rng.integers(-5, 5)) for _ in range(2)] for _ in range(2)]
+        first, last = (slice(*pair, int(rng.choice([-2, -1, 1, 3]))) for pair in bounds)
+        row = np.int32(rng.integers(-3, 3))
+        check(
+            Case("", lambda tf, x, i, a=first, b=last: x[a, i, None, b], [CUBE, row], CUBE[first, row, None, last], 1)
+        )
+
+
+def test_a_slice_of_a_variable_can_be_assigned():
+    variable = headrace.Variable(X)
+    variable[1, ::2].assign([7, 8])
+    np.testing.assert_array_equal(variable.numpy(), changed(X, np.s_[1, ::2], [7, 8]))
+
+
+def test_gather_gives_slices_for_the_first_axis():
+    x = headrace.constant(X)
+    with headrace.GradientTape() as tape:
+        tape.watch(x)
+        y = headrace.gather(x, [[2, 2]])
+    slices = tape.gradient(y, x)
+    assert (slices.indices.numpy().tolist(), slices.values.shape, slices.shape) == ([2, 2], (2, 4), (3, 4))

@@ -16,6 +16,10 @@ def bad(name, function, inputs, pattern):
 
 CASES = [
     Case("top_k", lambda tf, x: tf.math.top_k(x, 2), [X], [-np.sort(-X)[:, :2], ORDER[:, :2]]),
+    *[
+        Case(f"top_few_{name}", lambda tf, x: tf.math.top_k(x, 3)[1], [x], np.argsort(-x, kind="stable")[..., :3])
+        for name, x in (("of_many", floats(2, 2, 99)), ("with_ties", integers(2, 99)))
+    ],
     Case("top_one", lambda tf, x: tf.math.top_k(x, index_type=tf.int64), [X[0]], [[X[0].max()], ORDER[0, :1]]),
     Case("top_none", lambda tf, x: tf.raw_ops.TopK(input=x, k=0), [X], [X[:, :0]] * 2),
     bad("top_too_many", lambda tf, x: tf.math.top_k(x, 6), [X], "at least k"),
@@ -73,7 +77,7 @@ CASES = [
     Case("histogram", lambda tf, x: tf.histogram_fixed_width(x, [-1, 1], 4), [X], np.histogram(X.clip(-1, 1), 4)[0]),
     Case(
         "histogram_bins",
-        lambda tf, x: tf.histogram_fixed_width_bins(x, [-1, 1], 4),
+        lambda tf, x: tf.histogram_fixed_width_bins(x, [-1.0, 1.0], 4),
         [X],
         np.digitize(X, [-0.5, 0, 0.5]),
     ),

@@ -52,7 +52,9 @@ def shape_n(input: Any, out_type: Any = dtypes.int32, name: str | None = None) -
 @overridable
 def size(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
     """The number of elements."""
-    return raw.Size(input, out_type, name)
+    if out_type is None or as_dtype(out_type) in dtypes.INDEX:
+        return raw.Size(input, out_type, name)
+    return raw.Cast(raw.Size(input, dtypes.int64), out_type, False, name)
 
 
 @overridable

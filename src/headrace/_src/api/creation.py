@@ -60,10 +60,12 @@ def _filled(shape: Any, number: int, dtype: DType, name: str | None) -> Tensor:
     if not dtype.is_numpy_compatible or number and dtype is dtypes.string:
         raise TypeError(f"Cannot fill a tensor of dtype {dtype.name} with {number}.")
     value = np.array(b"" if dtype is dtypes.string else number, dtype.numpy)
-    if type(shape) in (tuple, list) and all(type(size) is int and size >= 0 for size in shape):
+    if type(shape) in (tuple, list):
         if not shape:
             return from_array(value, dtype, name)
-        if state.graph is None and math.prod(shape) < 2**24:
+        shape = [size.numpy().tolist() if type(size) is EagerTensor else size for size in shape]
+        small = all(type(size) is int and size >= 0 for size in shape) and math.prod(shape) < 2**24
+        if small and state.graph is None:
             return EagerTensor(np.full(shape, value), dtype)
     return raw.Fill(shape, from_array(value, dtype), name)
 
@@ -135,7 +137,7 @@ def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name
         return raw.Range(start, limit, delta, name)
     bounds = [convert_to_tensor(x, None if hasattr(x, "__tf_tensor__") else dtype) for x in (start, limit, delta)]
     if dtype is None:
-        kinds = [x.dtype for x in bounds]
+        kinds = [dtypes.int32 if x.dtype.is_integer and x.dtype.size < 4 else x.dtype for x in bounds]
         if not set(kinds) <= set(_RANGE_ORDER):
             raise TypeError(f"tf.range cannot count in {', '.join(kind.name for kind in kinds)} without a `dtype`.")
         dtype = max(kinds, key=_RANGE_ORDER.index)

@@ -58,8 +58,10 @@ def gather(
         if batch_dims < 0:
             indices = convert_to_tensor(indices)
             axis += sizes.known_rank(indices, "indices")
-    if type(axis) is int and axis == 0 == batch_dims and hasattr(params, "sparse_read"):
-        return params.sparse_read(indices, name=name)
+    if type(axis) is int and axis == 0:
+        if hasattr(params, "sparse_read"):
+            return params.sparse_read(indices, name=name)
+        batch_dims = 0  # No axis comes before the first, and TensorFlow reads the call this way.
     return raw.GatherV2(params, indices, axis, batch_dims, name)
 
 

@@ -1,9 +1,10 @@
-"""Public functions that simulate quantization in floats."""
+"""Public functions that quantize floats, or simulate doing so."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import raw
 from headrace._src.core.tensor import Tensor
@@ -65,6 +66,31 @@ def fake_quant_with_min_max_vars_per_channel_gradient(
     return raw.FakeQuantWithMinMaxVarsPerChannelGradient(gradients, inputs, min, max, num_bits, narrow_range, name)
 
 
+def _channel_axis(x: Tensor, axis: int | None) -> int:
+    """For the ops, -1 means one range for the whole tensor."""
+    return -1 if axis is None else axis if axis >= 0 else shapes.axis_in(axis, sizes.known_rank(x, "input"))
+
+
+def quantize(
+    input: Any, min_range: Any, max_range: Any, T: Any, mode: str = "MIN_COMBINED",
+    round_mode: str = "HALF_AWAY_FROM_ZERO", name: str | None = None, narrow_range: bool = False,
+    axis: int | None = None, ensure_minimum_range: float = 0.01,
+) -> Any:  # fmt: skip
+    """Maps a range of floats to the quantized dtype `T`. Returns the levels and the range that they really span."""
+    x = convert_to_tensor(input, dtypes.float32)
+    attrs = T, mode, round_mode, narrow_range, _channel_axis(x, axis), ensure_minimum_range
+    return raw.QuantizeV2(x, min_range, max_range, *attrs, name)
+
+
+def dequantize(
+    input: Any, min_range: Any, max_range: Any, mode: str = "MIN_COMBINED", name: str | None = None,
+    axis: int | None = None, narrow_range: bool = False, dtype: Any = dtypes.float32,
+) -> Tensor:  # fmt: skip
+    """The floats that quantized levels stand for, given the range that `quantize` returned."""
+    x = convert_to_tensor(input)
+    return raw.Dequantize(x, min_range, max_range, mode, narrow_range, _channel_axis(x, axis), dtype, name)
+
+
 def _round_trip(name: str, op: str, gradient: str) -> Any:
     def function(
         input: Any, input_min: Any, input_max: Any, signed_input: bool = True, num_bits: int = 8,
@@ -72,8 +98,7 @@ def _round_trip(name: str, op: str, gradient: str) -> Any:
         narrow_range: bool = False, axis: int | None = None,
     ) -> Tensor:  # fmt: skip
         x = convert_to_tensor(input)
-        axis = -1 if axis is None else axis if axis >= 0 else shapes.axis_in(axis, sizes.known_rank(x, "input"))
-        attrs = signed_input, num_bits, range_given, round_mode, narrow_range, axis
+        attrs = signed_input, num_bits, range_given, round_mode, narrow_range, _channel_axis(x, axis)
         return getattr(raw, op)(x, input_min, input_max, *attrs, name)
 
     function.__name__ = function.__qualname__ = name

@@ -66,8 +66,9 @@ def _range_length(start: Any, limit: Any, delta: Any, dtype: np.dtype) -> int:
 
 def _range_shape(start: Operand, limit: Operand, delta: Operand) -> Shape:
     for x, name in ((start, "start"), (limit, "limit"), (delta, "delta")):
-        shapes.with_rank(x, 0, name)
-    first, last, step = start.value, limit.value, delta.value
+        if x.shape not in (None, (), (1,), (None,)):
+            raise ValueError(f"`{name}` must be a scalar, but has shape {shapes.show(x.shape)}")
+    first, last, step = (x.value[0] if type(x.value) is list else x.value for x in (start, limit, delta))
     return (None if None in (first, last, step) else _range_length(first, last, step, start.dtype.numpy),)
 
 
@@ -123,10 +124,10 @@ def _one_hot_shape(indices: Operand, depth: Operand, on_value: Operand, off_valu
     "OneHot(indices: TI, depth: int32, on_value: T, off_value: T) -> output: T",
     shape=_one_hot_shape,
     static="depth",
-    TI=(*INDEX, dtypes.uint8, dtypes.int8),
+    TI=dtypes.INTEGERS,
     gradient=False,
 )
 def one_hot(indices: Array, depth: Array, on_value: Array, off_value: Array, *, axis: int = -1) -> Array:
-    wide = p.expand_dims(indices if indices.dtype.itemsize > 1 else p.cast(indices, np.int32), axis)
+    wide = p.expand_dims(indices if indices.dtype.itemsize > 2 else p.cast(indices, np.int32), axis)
     classes = p.iota([int(depth) if d == axis % wide.ndim else 1 for d in range(wide.ndim)], axis, wide.dtype)
     return p.select(p.equal(wide, classes), on_value, off_value)

@@ -236,7 +236,9 @@ def reverse_sequence(input: Array, seq_lengths: Array, *, seq_dim: int, batch_di
     p.check_range(seq_lengths, x.shape[1] + 1, "seq_lengths")
     rows, steps = (p.iota(x.shape[:2], d, dtypes.int32.numpy) for d in (0, 1))
     lengths = p.expand_dims(p.cast(seq_lengths, steps.dtype), 1)
-    return p.transpose(p.gather(x, [rows, p.select(steps < lengths, lengths - 1 - steps, steps)]), np.argsort(order))
+    return p.transpose(
+        p.gather(x, [rows, p.select(steps < lengths, lengths - 1 - steps, steps)]), np.argsort(order).tolist()
+    )
 
 
 @reverse_sequence.gradient

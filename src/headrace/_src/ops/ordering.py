@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -32,15 +33,21 @@ def _top_shapes(input: Operand, k: int | None, axis: int = -1) -> list[Shape]:
 
 
 def _pick(x: Array, indices: Array) -> Array:
-    """For each row of the last axis, its elements at `indices`."""
-    rows = [
-        p.iota([size if d == axis else 1 for d in range(x.ndim)], axis, np.int32)
-        for axis, size in enumerate(x.shape[:-1])
-    ]
-    return p.gather(x, [*rows, indices])
+    """For each row of the last axis, its elements at `indices`, which are clamped."""
+    rows = math.prod(x.shape[:-1])
+    places = [p.iota((rows, 1), 0, np.int32), p.reshape(indices, (rows, indices.shape[-1]))]
+    return p.reshape(p.gather(p.reshape(x, (rows, x.shape[-1])), places), indices.shape)
 
 
 def _top(x: Array, k: int, largest: bool = True) -> tuple[Array, Array]:
+    if not p.traced(x) and 1 < k < x.shape[-1] // 16:  # Sorting a whole vocabulary for a few entries is slow.
+        wide, place = p.widen(x), x.shape[-1] - k if largest else k - 1
+        edge = np.partition(wide, place)[..., place, None]
+        kept = np.flatnonzero(~(wide < edge) if largest else ~(wide > edge))
+        if kept.size == k * edge.size:  # No tie lies across the edge.
+            columns = (kept % x.shape[-1]).astype(np.int32).reshape(*x.shape[:-1], k)
+            values, order = _top(_pick(x, columns), k, largest)
+            return values, _pick(columns, order)
     if k == 1:
         indices = p.expand_dims(p.arg_extreme("maximum" if largest else "minimum", x, -1, np.int32), -1)
     else:

@@ -1,4 +1,4 @@
-"""Ops that round floats to a grid of levels, as training for quantized inference does."""
+"""Ops that round floats to a grid of levels, and that convert between floats and quantized integers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from headrace._src import prims as p
-from headrace._src.base.dtypes import FLOATS
+from headrace._src.base import dtypes
+from headrace._src.base.dtypes import FLOATS, DType
 from headrace._src.base.tensor_shape import Shape, merge
 from headrace._src.core.operation import Record
 from headrace._src.core.registry import op, raw
@@ -15,6 +16,8 @@ from headrace._src.core.static import Operand
 from headrace._src.core.tensor import Tensor
 from headrace._src.ops import shapes
 from headrace._src.prims import Array
+
+_QUANTIZED = (dtypes.qint8, dtypes.quint8, dtypes.qint32, dtypes.qint16, dtypes.quint16)
 
 
 def _levels(low: Array, high: Array, bits: int, narrow: bool) -> tuple[Array, Array, Array]:
@@ -112,6 +115,12 @@ def _along(ends: Array, axis: int, rank: int) -> Array:
     return p.reshape(ends, () if axis == -1 else (ends.size,) + (1,) * (rank - 1 - axis))
 
 
+def _scales(low: Array, high: Array, first: float, last: float) -> list[Array]:
+    """The largest factors that keep each end of the range within its level."""
+    largest = float(np.finfo(low.dtype).max)
+    return [p.select(end * level > 0, level / end, largest) for level, end in ((first, low), (last, high))]
+
+
 def _round_trip(
     input: Array, low: Array, high: Array, bits: int, signed: bool, given: bool, narrow: bool, axis: int, mode: str
 ) -> Array:
@@ -127,8 +136,7 @@ def _round_trip(
         others = [d for d in range(x.ndim) if d != axis]
         low, high = p.reduce_min(x, others, True), p.reduce_max(x, others, True)
     first, last = (narrow - 2.0 ** (bits - 1), 2.0 ** (bits - 1) - 1) if signed else (0.0, 2.0**bits - 1)
-    largest = float(np.finfo(x.dtype).max)
-    by_low, by_high = (p.select(end * level > 0, level / end, largest) for level, end in ((first, low), (last, high)))
+    by_low, by_high = _scales(low, high, first, last)
     lower_decides = by_low < by_high
     step = p.select(lower_decides, low / first, high / last)
     if given:
@@ -214,3 +222,69 @@ def round_trip_gradient(gradients: Array, input: Array, input_min: Array, input_
 
 
 round_trip_gradient.gradient(lambda op, dy, *_: raw.QuantizeAndDequantizeV4Grad(dy, *op.inputs[1:], **op.attrs)[0])
+
+
+def _round_away(x: Array) -> Array:
+    size = p.floor(p.abs(x) + 0.5)
+    return p.select(x < 0, -size, size)
+
+
+def _integer_range(dtype: np.dtype, mode: str, narrow: bool) -> tuple[float, float]:
+    if mode not in ("MIN_COMBINED", "MIN_FIRST", "SCALED"):
+        raise ValueError(f"`mode` must be MIN_COMBINED, MIN_FIRST or SCALED, but is {mode!r}")
+    return float(np.iinfo(dtype).min + (narrow and mode == "SCALED")), float(np.iinfo(dtype).max)
+
+
+@op(
+    "QuantizeV2(input: float32, min_range: float32, max_range: float32) -> "
+    "output: T, output_min: float32, output_max: float32",
+    shape=lambda x, low, high, axis, **_: [_round_trip_shape(x, low, high, axis=axis), low.shape, high.shape],
+    T=_QUANTIZED,
+    gradient=False,
+)
+def quantize(
+    input: Array, min_range: Array, max_range: Array, *, T: DType, mode: str = "MIN_COMBINED",
+    round_mode: str = "HALF_AWAY_FROM_ZERO", narrow_range: bool = False, axis: int = -1,
+    ensure_minimum_range: float = 0.01,
+) -> tuple[Array, Array, Array]:  # fmt: skip
+    first, last = _integer_range(T.numpy, mode, narrow_range)
+    if round_mode != "HALF_AWAY_FROM_ZERO" and (round_mode, mode) != ("HALF_TO_EVEN", "SCALED"):
+        raise ValueError("`round_mode` must be HALF_AWAY_FROM_ZERO, or HALF_TO_EVEN in the mode SCALED")
+    low, high = _along(min_range, axis, input.ndim), _along(max_range, axis, input.ndim)
+    p.check(low <= high, "Invalid range: min_range {0} > max_range {1}", low, high)
+    least_width = p.maximum(p.maximum(p.abs(low), p.abs(high)), 1.0) * ensure_minimum_range
+    low = p.minimum(low, 0.0)
+    high = p.maximum(p.maximum(high, low + least_width), 0.0)
+    scale = (last - first) / (high - low)
+    if mode == "SCALED":
+        scale = p.minimum(*_scales(low, high, first, last))
+        low, high = first / scale, last / scale
+        levels = (p.rint if round_mode == "HALF_TO_EVEN" else _round_away)(p.clamp(input, low, high) * scale)
+    elif mode == "MIN_FIRST":
+        levels = _round_away(input * scale) - _round_away(low * scale) + first
+    else:
+        levels = _round_away((p.clamp(input, low, high) - low) * scale + first)
+    return p.cast(levels, T.numpy), p.reshape(low, min_range.shape), p.reshape(high, max_range.shape)
+
+
+@op(
+    "Dequantize(input: T, min_range: float32, max_range: float32) -> output: dtype",
+    shape=_round_trip_shape,
+    T=_QUANTIZED,
+    dtype=FLOATS,
+    gradient=False,
+)
+def dequantize(
+    input: Array, min_range: Array, max_range: Array, *, mode: str = "MIN_COMBINED", narrow_range: bool = False,
+    axis: int = -1, dtype: DType = dtypes.float32,
+) -> Array:  # fmt: skip
+    first, last = _integer_range(input.dtype, mode, narrow_range)
+    low, high = _along(min_range, axis, input.ndim), _along(max_range, axis, input.ndim)
+    levels, step = p.cast(input, np.float32), (high - low) / (last - first)
+    if mode == "SCALED":
+        return p.cast(
+            levels * (p.maximum(low / first, high / last) if input.dtype.kind == "i" else high / last), dtype.numpy
+        )
+    if mode == "MIN_FIRST":
+        low = p.select(step > 0, _round_away(low / step) * step, low)
+    return p.cast((levels - first) * step + low, dtype.numpy)

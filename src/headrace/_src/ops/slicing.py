@@ -33,6 +33,8 @@ def _is_plain(items: tuple[Any, ...]) -> bool:
 
 def get_item(tensor: Any, key: Any) -> Any:
     """`tensor[key]`, for a tensor or a variable. A variable's slice also has an `assign` method."""
+    if type(key) is EagerTensor and key.dtype.is_integer and not key.ndim:
+        key = _index(key)
     items = key if type(key) is tuple else tuple(key) if isinstance(key, (list, tuple)) else (key,)
     if type(tensor) is EagerTensor and state.graph is None and not state.tapes and _is_plain(items):
         try:
@@ -42,9 +44,12 @@ def get_item(tensor: Any, key: Any) -> Any:
             )
         except (IndexError, ValueError, TypeError):
             pass  # The op words the error.
-    if isinstance(key, bool) or getattr(key, "dtype", None) in (dtypes.bool, np.bool_):
+    if type(key) is bool or hasattr(key, "dtype") and key.dtype in (dtypes.bool, np.bool_):
         return select_by_mask(convert_to_tensor(tensor), convert_to_tensor(key), 0)
-    bounds, masks = encode(items)
+    if _is_plain(items):
+        bounds, masks = _encode_plain(*[(x.start, x.stop, x.step) if type(x) is slice else x for x in items])
+    else:
+        bounds, masks = encode(items)
     return slice_of(tensor, bounds, masks, "strided_slice")
 
 
@@ -68,7 +73,7 @@ def _index(value: Any) -> Any:
     """One position: a Python int, or a symbolic integer scalar."""
     if type(value) is int:
         return value
-    if isinstance(value, (int, np.integer, Dimension)):
+    if isinstance(value, (int, np.integer, Dimension)) and type(value) is not bool:
         return int(value)
     if hasattr(value, "dtype") and hasattr(value, "shape"):
         tensor = convert_to_tensor(value)
@@ -82,7 +87,7 @@ def _index(value: Any) -> Any:
 
 def encode(items: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[int, ...]]:
     """Returns (begin, end, strides) and the five masks of the strided ops, for the items of a key."""
-    rows = []
+    rows: list[list[Any]] = []
     begin_mask = end_mask = ellipsis_mask = new_axis_mask = shrink_axis_mask = 0
     for position, item in enumerate(items):
         bit = 1 << position
@@ -111,6 +116,12 @@ def encode(items: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[int, ...]]:
 
 
 @functools.lru_cache(1024)
+def _encode_plain(*items: Any) -> tuple[tuple[Any, ...], tuple[int, ...]]:
+    """`encode` for a key of Python values. Slices come as tuples, which can be hashed."""
+    return encode(tuple(slice(*item) if type(item) is tuple else item for item in items))
+
+
+@functools.lru_cache(1024)
 def _constant_vector(values: tuple[int, ...], dtype: dtypes.DType) -> Tensor:
     return EagerTensor(np.array(values, dtype.numpy), dtype)
 
@@ -119,7 +130,7 @@ def index_vector(values: Any, dtype: dtypes.DType) -> Tensor:
     """A vector of ints and scalar tensors. A constant one is made only once."""
     if all(type(value) is int for value in values):
         return _constant_vector(tuple(values), dtype)
-    return raw.Pack([x if type(x) is int or x.dtype is dtype else raw.Cast(x, dtype) for x in values])
+    return raw.Pack([x if isinstance(x, int) or x.dtype is dtype else raw.Cast(x, dtype) for x in values])
 
 
 def select_by_mask(tensor: Tensor, mask: Tensor, axis: Any, name: str | None = None) -> Tensor:

@@ -9,6 +9,8 @@ from headrace._src.api.placeholders import (
 from headrace._src.base.namespace import children as _children
 from headrace._src.base.tensor_shape import Dimension as Dimension
 from headrace._src.hosting.v1 import (
+    RandomNormal as random_normal_initializer,
+    RandomUniform as random_uniform_initializer,
     assign as assign,
     assign_add as assign_add,
     assign_sub as assign_sub,

@@ -135,7 +135,7 @@ def nanprod(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False)
 
 def nanmean(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = None) -> Any:
     """The mean of what is not NaN."""
-    total = nansum(*inexact_values(a), axis, dtype, keepdims)
+    total = nansum(inexact_values(a)[0], axis, dtype, keepdims)
     return total / sum(~elementwise.isnan(a), axis, total.dtype, keepdims)
 
 

@@ -18,6 +18,16 @@ from headrace._src.api.image.augmentation import (
     stateless_random_jpeg_quality as stateless_random_jpeg_quality,
     stateless_random_saturation as stateless_random_saturation,
 )
+from headrace._src.api.image.boxes import (
+    combined_non_max_suppression as combined_non_max_suppression,
+    draw_bounding_boxes as draw_bounding_boxes,
+    non_max_suppression as non_max_suppression,
+    non_max_suppression_overlaps as non_max_suppression_overlaps,
+    non_max_suppression_padded as non_max_suppression_padded,
+    non_max_suppression_with_scores as non_max_suppression_with_scores,
+    sample_distorted_bounding_box as sample_distorted_bounding_box,
+    stateless_sample_distorted_bounding_box as stateless_sample_distorted_bounding_box,
+)
 from headrace._src.api.image.codecs import (
     adjust_jpeg_quality as adjust_jpeg_quality,
     decode_and_crop_jpeg as decode_and_crop_jpeg,

@@ -38,6 +38,13 @@ from headrace._src.api.nn.convolution import (
     depthwise_conv2d_backprop_input as depthwise_conv2d_backprop_input,
     separable_conv2d as separable_conv2d,
 )
+from headrace._src.api.nn.ctc import (
+    collapse_repeated as collapse_repeated,
+    ctc_beam_search_decoder as ctc_beam_search_decoder,
+    ctc_greedy_decoder as ctc_greedy_decoder,
+    ctc_loss as ctc_loss,
+    ctc_unique_labels as ctc_unique_labels,
+)
 from headrace._src.api.nn.dropout import dropout as dropout
 from headrace._src.api.nn.embedding import (
     embedding_lookup as embedding_lookup,
@@ -54,6 +61,7 @@ from headrace._src.api.nn.losses import (
     sparse_softmax_cross_entropy_with_logits as sparse_softmax_cross_entropy_with_logits,
     weighted_cross_entropy_with_logits as weighted_cross_entropy_with_logits,
 )
+from headrace._src.api.nn.morphology import dilation2d as dilation2d, erosion2d as erosion2d
 from headrace._src.api.nn.normalization import (
     batch_norm_with_global_normalization as batch_norm_with_global_normalization,
     batch_normalization as batch_normalization,
@@ -78,12 +86,19 @@ from headrace._src.api.nn.pooling import (
     pool as pool,
     with_space_to_batch as with_space_to_batch,
 )
+from headrace._src.api.nn.sampled import nce_loss as nce_loss, sampled_softmax_loss as sampled_softmax_loss
 from headrace._src.api.norms import l2_normalize as l2_normalize
 from headrace._src.api.ordering import (
     approx_max_k as approx_max_k,
     approx_min_k as approx_min_k,
     in_top_k as in_top_k,
     top_k as top_k,
+)
+from headrace._src.api.random.candidates import (
+    all_candidate_sampler as all_candidate_sampler,
+    compute_accidental_hits as compute_accidental_hits,
+    fixed_unigram_candidate_sampler as fixed_unigram_candidate_sampler,
+    learned_unigram_candidate_sampler as learned_unigram_candidate_sampler,
 )
 from headrace._src.base.namespace import children as _children
 

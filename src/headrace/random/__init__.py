@@ -1,5 +1,12 @@
 """The public names of `tf.random`."""
 
+from headrace._src.api.random.candidates import (
+    all_candidate_sampler as all_candidate_sampler,
+    fixed_unigram_candidate_sampler as fixed_unigram_candidate_sampler,
+    learned_unigram_candidate_sampler as learned_unigram_candidate_sampler,
+    log_uniform_candidate_sampler as log_uniform_candidate_sampler,
+    uniform_candidate_sampler as uniform_candidate_sampler,
+)
 from headrace._src.api.random.generator import (
     Generator as Generator,
     create_rng_state as create_rng_state,

@@ -28,6 +28,8 @@ def _like(x: Any, values: Any) -> Any:
 def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
     """Limits each element to a range. The limits must broadcast to the shape of `t`."""
     x = _values(t)
+    if x.dtype.is_integer:  # Refuses a fractional limit with TypeError.
+        clip_value_min, clip_value_max = (convert_to_tensor(end, x.dtype) for end in (clip_value_min, clip_value_max))
     clipped = raw.Maximum(raw.Minimum(x, clip_value_max), clip_value_min, name)
     if clipped._dims != x._dims:
         x.shape.assert_is_compatible_with(clipped.shape)

@@ -51,6 +51,23 @@ _NAMES: dict[str, dict[str, str]] = {
         "_DictWrapper": _TRACKABLE + "DictWrapper",
     },
 }
+# A module of `_src.protos` -> the generated modules of TensorFlow's whose messages it holds.
+_MESSAGES = {
+    "tensor": "core.framework: resource_handle tensor tensor_shape types",
+    "example": "core.example: example feature",
+    "graph": "core.framework: attr_value full_type function graph graph_debug_info node_def op_def versions",
+    "structure": "core.protobuf: struct",
+    "checkpoint": """core.framework: tensor_slice; core.protobuf: saver tensor_bundle trackable_object_graph;
+        core.util: saved_tensor_slice; python.training: checkpoint_state""",
+    "saved_model": """core.framework: variable;
+        core.protobuf: control_flow fingerprint meta_graph saved_model saved_object_graph""",
+    "config": """core.framework: allocation_description cost_graph step_stats tensor_description;
+        core.protobuf: cluster config debug rewriter_config verifier_config""",
+    "summary": "core.framework: summary; core.util: event",
+}
+for _home, _groups in _MESSAGES.items():
+    for _package, *_files in (_group.replace(":", "").split() for _group in _groups.split(";")):
+        _NAMES.update({f"{_package}.{_file}_pb2": {"*": f"_src.protos.{_home}"} for _file in _files})
 
 
 @functools.cache
@@ -63,12 +80,14 @@ def _make(path: str) -> ModuleType:
             home, _, attribute = names[name].partition(":")
             value = importlib.import_module(f"headrace.{home}".rstrip("."))
             value = functools.reduce(getattr, attribute.split("."), value)
+        elif "*" in names:  # Every name of one module.
+            value = getattr(importlib.import_module(f"headrace.{names['*']}"), name)
         elif (value := module(f"{made.__name__}.{name}")) is None:  # type: ignore[assignment]
             raise AttributeError(f"headrace does not have the private name {made.__name__}.{name}")
         setattr(made, name, value)
         return value
 
-    vars(made).update(__getattr__=load, __dir__=lambda: sorted(names), __path__=[])
+    vars(made).update(__getattr__=load, __dir__=lambda: sorted(names.keys() - {"*"}), __path__=[])
     return made
 
 

@@ -1,6 +1,6 @@
 """The records that TFRecord files usually hold."""
 
-from headrace._src.protos.schema import define
+from headrace._src.protos.schema import define, lookup
 
 _TYPES = define(
     __name__,
@@ -16,6 +16,7 @@ _TYPES = define(
         "SequenceExample": "context=1:Features feature_lists=2:FeatureLists",
     },
 )
+__getattr__ = lookup(__name__, _TYPES)
 BytesList, FloatList, Int64List = _TYPES["BytesList"], _TYPES["FloatList"], _TYPES["Int64List"]
 Feature, Features = _TYPES["Feature"], _TYPES["Features"]
 FeatureList, FeatureLists = _TYPES["FeatureList"], _TYPES["FeatureLists"]

@@ -16,10 +16,10 @@ from __future__ import annotations
 import copyreg
 import importlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory, wrappers_pb2
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
 _PACKAGE = "tensorflow"
@@ -27,6 +27,9 @@ _FIELD = re.compile(r"(?:(\w+)\.)?(\w+)=(\d+):(?:(\w+)>)?([\w.]+)(\*?)")
 _Field = descriptor_pb2.FieldDescriptorProto
 _POOL = descriptor_pool.DescriptorPool()  # Private, so that another package may define the same names.
 _HOMES: dict[str, tuple[str, bool]] = {}  # For each type, its module and whether it is an enum.
+_STANDARD = {"Any": any_pb2.DESCRIPTOR, "BoolValue": wrappers_pb2.DESCRIPTOR}  # Protobuf's own types.
+for _file in _STANDARD.values():
+    _POOL.AddSerializedFile(_file.serialized_pb)
 
 
 class Enum(str):
@@ -62,6 +65,21 @@ def define(module: str, schema: Mapping[str, str]) -> dict[str, Any]:
     return {name: value for name, value in built.items() if "." not in name}
 
 
+def lookup(module: str, types: Mapping[str, Any]) -> Callable[[str], Any]:
+    """Returns a module's `__getattr__`, which gives its types and, as generated modules do, its enums' values."""
+    names = dict(types)
+    for kind in types.values():
+        if isinstance(kind, EnumTypeWrapper):
+            names.update(kind.items())
+
+    def find(name: str) -> Any:
+        if name not in names:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        return names[name]
+
+    return find
+
+
 def _add_field(file: Any, message: Any, scope: str, member: str) -> None:
     parsed = _FIELD.fullmatch(member)
     if parsed is None:
@@ -81,6 +99,10 @@ def _add_field(file: Any, message: Any, scope: str, member: str) -> None:
         field.type, field.type_name = _Field.TYPE_MESSAGE, f".{_PACKAGE}.{scope}.{entry.name}"
     elif kind[0].islower():
         field.type = getattr(_Field, f"TYPE_{kind.upper()}")
+    elif kind in _STANDARD:
+        field.type, field.type_name = _Field.TYPE_MESSAGE, f".google.protobuf.{kind}"
+        if _STANDARD[kind].name not in file.dependency:
+            file.dependency.append(_STANDARD[kind].name)
     else:
         while scope and f"{scope}.{kind}" not in _HOMES:
             scope = scope.rpartition(".")[0]

@@ -1,7 +1,7 @@
 """The messages for a nest of Python values and specs, and for a saved dataset's metadata."""
 
 from headrace._src.protos import tensor  # noqa: F401  Its types are used below.
-from headrace._src.protos.schema import Enum, define
+from headrace._src.protos.schema import Enum, define, lookup
 
 _TYPES = define(
     __name__,
@@ -33,4 +33,5 @@ _TYPES = define(
             dtype=5:DataType* num_elements=6:int64 finalized=1000:bool""",
     },
 )
+__getattr__ = lookup(__name__, _TYPES)
 StructuredValue, SnapshotMetadataRecord = _TYPES["StructuredValue"], _TYPES["SnapshotMetadataRecord"]

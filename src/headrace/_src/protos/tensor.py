@@ -10,7 +10,7 @@ import numpy as np
 from headrace._src.base import dtypes
 from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import Shape
-from headrace._src.protos.schema import Enum, define
+from headrace._src.protos.schema import Enum, define, lookup
 
 _DTYPES = """INVALID FLOAT DOUBLE INT32 UINT8 INT16 INT8 STRING COMPLEX64 INT64 BOOL QINT8 QUINT8 QINT32 BFLOAT16
     QINT16 QUINT16 UINT16 COMPLEX128 HALF RESOURCE VARIANT UINT32 UINT64 FLOAT8_E5M2 FLOAT8_E4M3FN FLOAT8_E4M3FNUZ
@@ -27,10 +27,15 @@ _TYPES = define(
         "TensorProto": """dtype=1:DataType tensor_shape=2:TensorShapeProto version_number=3:int32
             tensor_content=4:bytes float_val=5:float* double_val=6:double* int_val=7:int32* string_val=8:bytes*
             scomplex_val=9:float* int64_val=10:int64* bool_val=11:bool* dcomplex_val=12:double* half_val=13:int32*
-            variant_val=15:VariantTensorDataProto* uint32_val=16:uint32* uint64_val=17:uint64* float8_val=18:bytes""",
+            resource_handle_val=14:ResourceHandleProto* variant_val=15:VariantTensorDataProto* uint32_val=16:uint32*
+            uint64_val=17:uint64* float8_val=18:bytes""",
+        "ResourceHandleProto": """device=1:string container=2:string name=3:string hash_code=4:uint64
+            maybe_type_name=5:string dtypes_and_shapes=6:DtypeAndShape*""",
+        "ResourceHandleProto.DtypeAndShape": "dtype=1:DataType shape=2:TensorShapeProto",
         "VariantTensorDataProto": "type_name=1:string metadata=2:bytes tensors=3:TensorProto*",
     },
 )
+__getattr__ = lookup(__name__, _TYPES)
 DataType, TensorShapeProto, TensorProto = _TYPES["DataType"], _TYPES["TensorShapeProto"], _TYPES["TensorProto"]
 VariantTensorDataProto = _TYPES["VariantTensorDataProto"]
 

@@ -1,6 +1,6 @@
 """Trains a small transformer to predict the next character of a text, then lets it write.
 
-    headrace run examples/char_transformer.py [--file notes.txt] [--steps 600]
+    headrace run examples/char_transformer.py [--file notes.txt] [--steps 1000]
 
 This is an ordinary TensorFlow program: `python examples/char_transformer.py` runs it on TensorFlow.
 """
@@ -152,7 +152,7 @@ def python_manual():
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--file", type=Path, help="a UTF-8 text to learn from (default: Python's own manual)")
-    parser.add_argument("--steps", type=int, default=600, help="training steps (default: %(default)s)")
+    parser.add_argument("--steps", type=int, default=1000, help="training steps (default: %(default)s)")
     parser.add_argument("--length", type=int, default=400, help="characters to write (default: %(default)s)")
     options = parser.parse_args()
     try:

@@ -292,6 +292,7 @@ def test_conversion_passes_through_our_own_wrappers():
         def __call__(self, n):
             return tf.distribute.get_strategy().run(branches, (n if n > 0 else -n,))
 
+    assert tf.function(lambda x: tf.map_fn(branches, x))(tf.constant([0, 5])).numpy().tolist() == [7, 10]
     inner = tf.function(lambda n: Scaler()(n))
     assert int(tf.function(tf.autograph.experimental.do_not_convert(inner))(tf.constant(-5))) == 10
 

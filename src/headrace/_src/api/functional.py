@@ -13,6 +13,7 @@ from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 from headrace._src.core.tensor import Tensor
 from headrace._src.core.type_spec import TensorSpec, TypeSpec, type_spec_from_value
+from headrace._src.tracing.autograph import inherited
 from headrace._src.tracing.branches import normal
 from headrace._src.tracing.loops import stack_results, stop_gradients, while_loop
 from headrace._src.tracing.tensor_array import TensorArray
@@ -198,7 +199,7 @@ def map_fn(
     collectors = [_collector(leaf, rows.count, infer_shape) for leaf in nest.flatten(signature)]
 
     def step(index: Any, groups: list[list[TensorArray]]) -> Any:
-        result = fn(rows(index))
+        result = inherited(fn)(rows(index))
         nest.assert_same_structure(signature, result, check_types=False)
         return [
             [array.write(index, part) for array, part in zip(arrays, collector.parts(value, index), strict=True)]
@@ -225,7 +226,7 @@ def vectorized_map(fn: Function, elems: Any, fallback_to_while_loop: bool = True
 
     def step(index: Any) -> Any:
         row = [read(place(index, size)) for size, read in zip(rows.counts, rows.readers)]
-        return nest.map_structure(normal, fn(nest.pack_sequence_as(rows.elems, row)))
+        return nest.map_structure(normal, inherited(fn)(nest.pack_sequence_as(rows.elems, row)))
 
     return stack_results(count, step)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import headrace
+from headrace._src.api.initializers import Initializer
+from headrace._src.base import dtypes
 
 tf: Any = headrace  # Names load at first use, so one wrapper does not import what the others need.
 
@@ -99,6 +101,42 @@ def where(condition: Any, x: Any = None, y: Any = None, name: Any = None) -> Any
     if x is None or y is None:
         return tf.where(condition, x, y, name)
     return tf.raw_ops.Select(condition=condition, t=x, e=y, name=name)
+
+
+class _RandomInitializer(Initializer):
+    """Unlike today's initializers, these hold a dtype, and their seed is an op's seed."""
+
+    dtype: dtypes.DType
+
+    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None, **kwargs: Any) -> Any:
+        return super().__call__(shape, dtype or self.dtype, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**vars(self), "dtype": self.dtype.name}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Initializer:
+        return cls(**config)
+
+
+class RandomNormal(_RandomInitializer):
+    """Draws from a normal distribution."""
+
+    def __init__(self, mean: Any = 0.0, stddev: Any = 1.0, seed: Any = None, dtype: Any = dtypes.float32) -> None:
+        self.mean, self.stddev, self.seed, self.dtype = mean, stddev, seed, dtypes.as_dtype(dtype)
+
+    def _make(self, shape: Any, dtype: dtypes.DType) -> Any:
+        return tf.random.normal(shape, self.mean, self.stddev, dtype, self.seed)
+
+
+class RandomUniform(_RandomInitializer):
+    """Draws uniformly from [minval, maxval)."""
+
+    def __init__(self, minval: Any = 0.0, maxval: Any = None, seed: Any = None, dtype: Any = dtypes.float32) -> None:
+        self.minval, self.maxval, self.seed, self.dtype = minval, maxval, seed, dtypes.as_dtype(dtype)
+
+    def _make(self, shape: Any, dtype: dtypes.DType) -> Any:
+        return tf.random.uniform(shape, self.minval, self.maxval, dtype, self.seed)
 
 
 def in_top_k(predictions: Any, targets: Any, k: Any, name: Any = None) -> Any:

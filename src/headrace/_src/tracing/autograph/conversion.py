@@ -200,7 +200,8 @@ def _definitions(source: str) -> dict[tuple[int, str], list[Any]]:
     index: dict[tuple[int, str], list[Any]] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef):
-            index.setdefault(((node.decorator_list or [node])[0].lineno, node.name), []).append(node)
+            first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+            index.setdefault((first, node.name), []).append(node)
         elif isinstance(node, ast.Lambda):
             index.setdefault((node.lineno, "<lambda>"), []).insert(0, node)
     return index

@@ -18,13 +18,7 @@ def plain(value):
         value = tf.sparse.to_dense(value)
     if isinstance(value, D):
         return listed(value)
-    return (
-        value.to_list() if isinstance(value, tf.RaggedTensor) else value.numpy().tolist() if value.ndim else item(value)
-    )
-
-
-def item(tensor):
-    return np.asarray(tensor).item()
+    return value.to_list() if isinstance(value, tf.RaggedTensor) else np.asarray(value).tolist()
 
 
 def listed(dataset):
@@ -198,6 +192,8 @@ def test_sampling_follows_the_weights():
     [
         lambda row, n: (row * 2.0 + tf.cast(n, tf.float32), 7),
         lambda row, n: tf.reshape(row, [3, 1]) * row,
+        lambda row, n: (tf.one_hot(n % 4, 4), tf.stack([row, -row], 1), tf.stack([n, 1])),
+        lambda row, n: (tf.one_hot(n % 4, 4), tf.stack([row, -row], 1), n > 9),
         lambda row, n: 1000 // (n - 300),
         lambda row, n: row - tf.reduce_sum(row),
     ],

@@ -36,10 +36,8 @@ def example(**lists):
 
 def sequence(context, **lists):
     steps = {key: {"feature": list(map(feature, rows))} for key, rows in lists.items()}
-    message = tf.train.SequenceExample(
-        context={"feature": {"c": feature(context)}}, feature_lists={"feature_list": steps}
-    )
-    return message.SerializeToString()
+    context = {"feature": {"c": feature(context)}}
+    return tf.train.SequenceExample(context=context, feature_lists={"feature_list": steps}).SerializeToString()
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])

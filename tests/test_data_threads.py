@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import headrace as tf
+from headrace._src.api import config
 
 D = tf.data.Dataset
 
@@ -115,3 +116,11 @@ def test_a_program_exits_quietly_with_a_live_iterator():
     program = "import headrace as tf; it = iter(tf.data.Dataset.range(9).repeat().map(abs, 2).prefetch(2)); next(it)"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_op_determinism_keeps_effects_on_one_thread(monkeypatch):
+    monkeypatch.setattr(config._Switches, "determinism", True)
+    names = set()
+    note = through(lambda x: (names.add(threading.current_thread().name), x)[1])
+    assert list(D.range(9).map(note, 3, False).prefetch(2).as_numpy_iterator()) == list(range(9))
+    assert names == {threading.current_thread().name}

@@ -64,6 +64,7 @@ from headrace._src.api.image.geometry import (
     central_crop as central_crop,
     crop_and_resize as crop_and_resize,
     crop_to_bounding_box as crop_to_bounding_box,
+    extract_glimpse as extract_glimpse,
     extract_patches as extract_patches,
     flip_left_right as flip_left_right,
     flip_up_down as flip_up_down,

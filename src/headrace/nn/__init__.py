@@ -51,6 +51,7 @@ from headrace._src.api.nn.embedding import (
     embedding_lookup_sparse as embedding_lookup_sparse,
     safe_embedding_lookup_sparse as safe_embedding_lookup_sparse,
 )
+from headrace._src.api.nn.isotonic import isotonic_regression as isotonic_regression
 from headrace._src.api.nn.losses import (
     compute_average_loss as compute_average_loss,
     l2_loss as l2_loss,

@@ -51,12 +51,12 @@ class SparseFeature(NamedTuple):
 class RaggedFeature(collections.namedtuple("RaggedFeature", "dtype value_key partitions row_splits_dtype validate")):
     """A feature of any length, parsed into a ragged tensor. `partitions`, outermost first, divide it into rows."""
 
-    RowSplits: Any = collections.namedtuple("RowSplits", "key")
-    RowLengths: Any = collections.namedtuple("RowLengths", "key")
-    RowStarts: Any = collections.namedtuple("RowStarts", "key")
-    RowLimits: Any = collections.namedtuple("RowLimits", "key")
-    ValueRowIds: Any = collections.namedtuple("ValueRowIds", "key")
-    UniformRowLength: Any = collections.namedtuple("UniformRowLength", "length")
+    RowSplits = collections.namedtuple("RowSplits", "key")
+    RowLengths = collections.namedtuple("RowLengths", "key")
+    RowStarts = collections.namedtuple("RowStarts", "key")
+    RowLimits = collections.namedtuple("RowLimits", "key")
+    ValueRowIds = collections.namedtuple("ValueRowIds", "key")
+    UniformRowLength = collections.namedtuple("UniformRowLength", "length")
 
     def __new__(
         cls, dtype: Any, value_key: str | None = None, partitions: Sequence[Any] = (),
@@ -82,7 +82,7 @@ def _strings(keys: Any) -> Any:
 class _Request:
     """The stored features that some descriptions need, by the way that the op returns them."""
 
-    def __init__(self, features: Mapping[str, Any] | None, allowed: tuple[type, ...]) -> None:
+    def __init__(self, features: Mapping[str, Any] | None, allowed: Any) -> None:
         self.features = dict(sorted((features or {}).items()))
         self.sparse: dict[str, Any] = {}
         self.dense: dict[str, Any] = {}

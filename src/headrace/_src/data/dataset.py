@@ -65,9 +65,10 @@ def check_dataset(value: Any) -> Any:
 
 def _seeds(seed: Any) -> tuple[Any, Any]:
     """The ops take two zeros to mean that no seed was given."""
-    if seed is not None and not isinstance(seed, int) and static_value(convert_to_tensor(seed)) is None:
+    known: Any = None if seed is None else static_value(convert_to_tensor(seed))
+    if seed is not None and known is None:
         return _DEFAULT_GRAPH_SEED, raw.Cast(seed, dtypes.int64)
-    first, second = get_seed(None if seed is None else int(static_value(convert_to_tensor(seed)).item()))
+    first, second = get_seed(None if seed is None else known.item())
     return first or 0, second or 0
 
 

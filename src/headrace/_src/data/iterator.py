@@ -25,7 +25,7 @@ _consumer = functools.partial(op, host=True, stateful=True, gradient=False)
 
 
 def _open(plan: Plan) -> Any:
-    return check_plan(plan).open(Settings(plan.origin.options))
+    return check_plan(plan).open(Settings(plan))
 
 
 class Cursor(Opaque):
@@ -33,7 +33,7 @@ class Cursor(Opaque):
 
     def __init__(self, plan: Plan | None = None) -> None:
         self.lock = threading.RLock()
-        self.stage = plan and _open(plan)
+        self.plan, self.stage = plan, plan and _open(plan)
 
     def read(self) -> Element | None:
         if self.stage is None:
@@ -55,7 +55,7 @@ def anonymous_iterator(*, output_types: DTypes, output_shapes: Shapes) -> Cursor
 
 @_consumer("MakeIterator(dataset: variant, iterator: resource)", shape=scalar)
 def make_iterator(dataset: Plan, iterator: Cursor) -> None:
-    iterator.stage = _open(dataset)
+    iterator.plan, iterator.stage = dataset, _open(dataset)
 
 
 @_consumer("IteratorGetNext(iterator: resource) -> components: *output_types", shape=declared)

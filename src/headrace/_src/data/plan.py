@@ -11,7 +11,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
+from headrace._src.api.config import is_op_determinism_enabled
 from headrace._src.base import dtypes, errors, source
+from headrace._src.core.graph import FuncGraph
 from headrace._src.core.registry import REQUIRED, Attr, OpDef, op
 from headrace._src.core.tensor import Opaque
 from headrace._src.core.type_spec import TensorSpec
@@ -20,7 +22,7 @@ from headrace._src.data.structure import Element
 AUTOTUNE = INFINITE = -1
 UNKNOWN = -2
 FUNCTION: Any = object()  # Marks an attr that holds a FuncGraph.
-QUIET_OPS: set[str] = set()  # The ops of the stages that are `quiet`.
+_QUIET_OPS: set[str] = set()  # The ops of the stages that are `quiet`.
 
 
 class Mode:
@@ -51,7 +53,8 @@ class Origin:
 class Settings:
     """What an iterator's options mean to its stages."""
 
-    def __init__(self, options: Any = None) -> None:
+    def __init__(self, plan: Plan) -> None:
+        options, self.strict = plan.origin.options, is_op_determinism_enabled()
         self.deterministic, self.memory, threads, tuned = True, 256 << 20, None, True
         if options is not None:
             self.deterministic = options.deterministic is not False
@@ -59,7 +62,8 @@ class Settings:
             threads = options.autotune.cpu_budget or options.threading.private_threadpool_size
             tuned = options.autotune.enabled is not False
         self.threads = threads or usable_cores()
-        self.sequential, self.tuned = Mode.debug, tuned
+        # Threads would share out random numbers and other effects in an order that varies.
+        self.sequential, self.tuned = Mode.debug or self.strict and not plan.is_quiet, tuned
 
 
 def usable_cores() -> int:
@@ -98,6 +102,13 @@ def _describe(place: Any) -> str:
     return "; ".join(parts[:8]) + "; ..." * (len(parts) > 8)
 
 
+def _has_effects(graph: FuncGraph) -> bool:
+    """Making a dataset counts as an effect only if reading it would."""
+    return any(
+        any(map(_has_effects, op.subgraphs)) if op.type in _QUIET_OPS else op.has_effects for op in graph.operations
+    )
+
+
 class Plan(Opaque):
     """The value of a dataset's variant tensor. The op's inputs and attrs are its attributes."""
 
@@ -112,9 +123,11 @@ class Plan(Opaque):
         def __setattr__(self, name: str, value: Any) -> None: ...
 
     @property
-    def sources(self) -> list[Plan]:
-        values = [x for value in vars(self).values() for x in (value if type(value) is list else [value])]
-        return [value for value in values if type(value) is Plan]
+    def is_quiet(self) -> bool:
+        """Whether reading it runs no Python of the user's and no op with an effect."""
+        values = [x for value in list(vars(self).values()) for x in (value if type(value) is list else [value])]
+        inputs_are = all(value.is_quiet for value in values if type(value) is Plan)
+        return self.kind.quiet and inputs_are and not any(_has_effects(x) for x in values if isinstance(x, FuncGraph))
 
     def open(self, settings: Settings) -> Any:
         return self.kind(self, settings)
@@ -210,7 +223,7 @@ def stage(
         attrs += [_TYPED[name] for name in typed.split()]
         attrs += [Attr(name, type(x).__name__, x) for name, x in defaults.items() if x is not FUNCTION]
         vars(kind.definition)["attrs"] = (*attrs, *[Attr("metadata", "bytes", b"")] * metadata)
-        QUIET_OPS.update([kind.definition.name] * kind.quiet)
+        _QUIET_OPS.update([kind.definition.name] * kind.quiet)
         return kind
 
     return register

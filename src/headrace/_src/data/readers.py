@@ -123,7 +123,7 @@ def _column_type(fields: Sequence[bytes]) -> Any:
 
 
 def _header(paths: Sequence[str], rows: Callable[[str], Iterator[Any]], encoding: str) -> list[str]:
-    headers = [next(rows(path), (0, None))[1] for path in paths]
+    headers: list[Any] = [next(rows(path), (0, None))[1] for path in paths]
     for path, header in zip(paths, headers):
         if header is None or header != headers[0]:
             raise ValueError(f"{path} is empty." if header is None else f"{path} has other columns than {paths[0]}.")
@@ -157,7 +157,7 @@ def make_csv_dataset(
     num_parallel_reads: Any = None, sloppy: bool = False, num_rows_for_inference: int | None = 100,
     compression_type: Any = None, ignore_errors: bool = False, encoding: str = "utf-8",
 ) -> Dataset:  # fmt: skip
-    """Batches of CSV rows as dicts of columns, or (dict, label). Names and types are read from the files if not given."""
+    """Batches of CSV rows as dicts of columns, or (dict, label). Names and types default to what the files show."""
     paths = _matching(file_pattern)
 
     def rows(path: str) -> Iterator[tuple[int, list[bytes]]]:

@@ -47,7 +47,7 @@ def _stack_sparse(elements: Sequence[Element]) -> Element:
 def _stack_ragged(dtype: Any, elements: Sequence[Element]) -> Element:
     values, *levels = zip(*elements)
     outer = [len(splits) - 1 for splits in levels[0]] if levels else [len(part) for part in values]
-    lengths = [outer, *(np.concatenate([np.diff(splits) for splits in level]) for level in levels)]
+    lengths: list[Any] = [outer, *(np.concatenate([np.diff(splits) for splits in level]) for level in levels)]
     return [np.concatenate(values), *(np.concatenate([[0], np.cumsum(each)]).astype(dtype) for each in lengths)]
 
 

@@ -7,8 +7,11 @@ same ones fail in the same way.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from headrace._src.base import errors
 from headrace._src.base.tensor_shape import is_known
@@ -17,7 +20,7 @@ from headrace._src.core.graph import FuncGraph, building
 from headrace._src.core.operation import Operation
 from headrace._src.core.registry import raw
 from headrace._src.data import rows
-from headrace._src.data.plan import QUIET_OPS, Located, Plan, located
+from headrace._src.data.plan import Located, Plan, located
 from headrace._src.data.structure import Element
 from headrace._src.runtime.executor import Executor
 
@@ -34,18 +37,6 @@ _PARSERS = frozenset(("ParseExampleV2", "DecodeCSV"))  # Each takes its first in
 _CHUNK_ELEMENTS, _CHUNK_BYTES, _FEWEST = 256, 1 << 18, 16
 
 
-def _has_effects(graph: FuncGraph) -> bool:
-    """Making a dataset counts as an effect only if reading it would."""
-    return any(
-        any(map(_has_effects, op.subgraphs)) if op.type in QUIET_OPS else op.has_effects for op in graph.operations
-    )
-
-
-def _is_quiet(plan: Plan) -> bool:
-    graphs = [value for value in vars(plan).values() if isinstance(value, FuncGraph)]
-    return plan.kind.quiet and not any(map(_has_effects, graphs)) and all(map(_is_quiet, plan.sources))
-
-
 def _lift(op: Operation, inputs: list[Any], varies: list[bool]) -> Sequence[Any] | None:
     """Applies `op` to inputs of which some have gained a first dimension. None if there is no rule."""
     if not all(is_known(x._dims) and not x.dtype.is_complex for x in (*op.inputs, *op.outputs)):
@@ -56,11 +47,13 @@ def _lift(op: Operation, inputs: list[Any], varies: list[bool]) -> Sequence[Any]
             raw.Reshape(x, (-1, *[1] * (len(shape) - old.ndim), *old._dims)) if varying and old.ndim < len(shape) else x
             for x, old, varying in zip(inputs, op.inputs, varies)
         ]
+    elif op.type == "Pack" and all(varies) and op.attrs["axis"] >= 0:
+        return [raw.Pack(inputs, op.attrs["axis"] + 1)]
     elif any(varies[1:]):
         return None
     elif op.type in _RESHAPES and 0 not in shape:
         return [raw.Reshape(inputs[0], (-1, *shape))]
-    elif op.type not in _PARSERS or op.inputs[0].ndim:
+    elif not (op.type in _PARSERS and not op.inputs[0].ndim or op.type == "OneHot" and op.attrs["axis"] == -1):
         return None
     return apply(op.definition, inputs, op.counts, op.attrs).outputs
 
@@ -89,16 +82,23 @@ def _over_batches(graph: FuncGraph) -> tuple[FuncGraph, list[bool]] | None:
     return lifted, [id(x) in stacked for x in graph.outputs]
 
 
+def _rows(batch: np.ndarray) -> list[np.ndarray]:
+    """Copies, since a view that waited in a buffer would keep its whole chunk alive."""
+    return [row.copy() for row in batch] if batch.ndim > 1 else [np.array(item, batch.dtype) for item in batch]
+
+
 class Chunks:
     """A map's function in both forms."""
 
-    def __init__(self, call: Callable[[Element], Element], joint: Executor, stacked: list[bool]) -> None:
-        self.call, self.joint, self.stacked = call, joint, stacked
+    def __init__(self, plan: Plan, graph: FuncGraph, stacked: list[bool]) -> None:
+        self.call, self.joint, self.stacked = plan.call, Executor(graph, plan.other_arguments), stacked
+        tensors = [x for op in graph.operations for x in op.outputs if x._dims and x._dims[0] is None]
+        self.widest = max((math.prod(x._dims[1:]) * np.dtype(x.dtype.numpy).itemsize for x in tensors), default=0)
 
     def run(self, source: Any) -> list[Any]:
         """Reads some elements, and returns their results and any errors, in order."""
         elements, failure = [next(source)], []
-        count = min(_CHUNK_ELEMENTS, _CHUNK_BYTES // (rows.size_in_bytes(elements[0]) + 1))
+        count = min(_CHUNK_ELEMENTS, _CHUNK_BYTES // max(rows.size_in_bytes(elements[0]), self.widest, 1))
         if count < _FEWEST:
             return [self.call(elements[0])]
         try:
@@ -110,11 +110,7 @@ class Chunks:
             outputs = self.joint([rows.stack_arrays(column) for column in zip(*elements)])
         except (errors.OpError, ValueError):
             return [*map(self._attempt, elements), *failure]
-        count = len(elements)
-        columns = [
-            [x] * count if not stacked else list(x) if x.ndim > 1 else [x[row, ...] for row in range(count)]
-            for x, stacked in zip(outputs, self.stacked)
-        ]
+        columns = [_rows(x) if stacked else [x] * len(elements) for x, stacked in zip(outputs, self.stacked)]
         results: list[Any] = list(zip(*columns))
         if type(elements[0]) is Located:
             results = [located(y, x.place) if type(x) is Located else y for x, y in zip(elements, results)]
@@ -130,6 +126,6 @@ class Chunks:
 def chunks_for(plan: Plan) -> Chunks | None:
     """Returns the means to run a map's plan in chunks, if there are any."""
     if not hasattr(plan, "chunks"):
-        found = _over_batches(plan.f) if plan.f.outputs and _is_quiet(plan.input_dataset) else None
-        plan.chunks = found and Chunks(plan.call, Executor(found[0], plan.other_arguments), found[1])
+        found = _over_batches(plan.f) if plan.f.outputs and plan.input_dataset.is_quiet else None
+        plan.chunks = found and Chunks(plan, *found)
     return plan.chunks

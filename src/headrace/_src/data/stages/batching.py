@@ -58,7 +58,7 @@ def _pad(arrays: Any, sizes: list[int], padding: np.ndarray) -> np.ndarray:
     if any(0 <= size < needed for size, needed in zip(sizes, largest)):
         raise ValueError(f"Attempted to pad to {sizes}, a smaller size than the input elements, which need {largest}.")
     shape = [needed if size < 0 else size for size, needed in zip(sizes, largest)]
-    batch = np.full((len(arrays), *shape), padding, padding.dtype)
+    batch: Any = np.full((len(arrays), *shape), padding, padding.dtype)
     for index, array in enumerate(arrays):
         batch[(index, *map(slice, array.shape), ...)] = array
     return batch

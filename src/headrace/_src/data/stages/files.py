@@ -87,7 +87,7 @@ def _fixed_records(path: str, plan: Plan) -> Iterator[bytes]:
             ahead = ahead[size:]
         if len(ahead) != footer or skipped != plan.header_bytes:
             raise errors.InvalidArgumentError.of(
-                f"{path} is not a header of {plan.header_bytes} bytes, whole records of {size} and a footer of {footer}."
+                f"{path} is not a {plan.header_bytes}-byte header, whole records of {size} and a footer of {footer}."
             )
 
 

@@ -24,6 +24,7 @@ from headrace._src.data.plan import (
     located,
     same_count,
     stage,
+    usable_cores,
 )
 from headrace._src.data.stages.ordering import FINISHED
 from headrace._src.data.stages.prefetch import Pace, ReadAhead
@@ -103,7 +104,8 @@ class ParallelMap(Map):
         tuned = plan.num_parallel_calls == AUTOTUNE
         self.threads = 0 if settings.sequential else settings.threads if tuned else plan.num_parallel_calls
         self.pace = Pace(not (tuned and settings.tuned))
-        self.in_order = settings.deterministic if plan.deterministic == "default" else plan.deterministic == "true"
+        asked = settings.deterministic if plan.deterministic == "default" else plan.deterministic == "true"
+        self.in_order = asked or settings.strict
         self.pending: collections.deque[Any] = collections.deque()
 
     def one(self) -> Element:
@@ -219,8 +221,9 @@ class Interleave(Stage):
     def start(self) -> None:
         length = self.plan.cycle_length
         if length == AUTOTUNE:
-            calls = getattr(self.plan, "num_parallel_calls", AUTOTUNE)
-            length = self.settings.threads if calls == AUTOTUNE else min(calls, self.settings.threads)
+            cores = usable_cores()
+            calls = getattr(self.plan, "num_parallel_calls", cores)
+            length = (2 * cores + 2) // 3 if calls == AUTOTUNE else min(calls, cores)
         self.cycle: list[Any] = [None] * length
         self.turn = self.taken = 0
 

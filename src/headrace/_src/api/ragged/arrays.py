@@ -46,7 +46,7 @@ def constant(
         leaves = list(itertools.chain.from_iterable(x.numpy() if type(x) is EagerTensor else x for x in leaves))
     inner = None if inner_shape is None else list(inner_shape)
     if ragged_rank is None:
-        ragged_rank = max(len(levels) - 1 - len(inner or ()), 0 if leaves else 1)
+        ragged_rank = max(len(levels) - 1 - len(inner or ()), 0)
     if ragged_rank < 0 or leaves and ragged_rank >= max(len(levels), 1):
         raise ValueError(f"Invalid ragged_rank={ragged_rank} for a pylist whose values have depth {len(levels)}")
     levels += [[]] * (0 if leaves else ragged_rank + 1 - len(levels))
@@ -174,7 +174,9 @@ def stack(values: Any, axis: Any = 0, name: str | None = None) -> Any:
     if not rank:
         return raw.Pack(values, name=name)
     if not any(isinstance(x, RaggedTensor) for x in values):
-        if rank == 1 and not axis:
+        if rank == 1 and axis:
+            return raw.Pack(values, axis=1, name=name)
+        if rank == 1:
             return ragged(raw.ConcatV2(values, 0), of_lengths([nrows(x) for x in values]))
         values = [deepened(x, rank - 1) for x in values]
     joined = concat([deepened(expand_dims(x, axis), 1) for x in values], axis)

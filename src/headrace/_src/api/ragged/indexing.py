@@ -160,7 +160,10 @@ def gather(
     owners = count_to(rows.nrows())
     for level in partitions:
         owners = raw.GatherV2(owners, level.value_rowids(), 0)
-    return nested(take(x.values, _positions(rows, owners, flat)), partitions)
+    places = _positions(rows, owners, flat)
+    if isinstance(indices, RaggedTensor) or isinstance(x.values, RaggedTensor):
+        return nested(take(x.values, places), partitions)
+    return take(x.values, raw.Reshape(places, raw.Shape(indices)))
 
 
 def _positions(rows: RowPartition, owners: Any, places: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from headrace._src.api.sparse.sizes import count_to
+from headrace._src.api.sparse.sizes import count_to, known_rank
 from headrace._src.api.sparse.structure import as_sparse
 from headrace._src.api.sparse.tensor import SparseTensor, shaped
 from headrace._src.base import dtypes
@@ -106,7 +106,7 @@ def sampled_addmm(
     """`alpha * (mat1 @ mat2) + beta * values`, computed only at `indices`. Returns the three sparse parts."""
     indices, dense_shape = convert_to_tensor(indices), convert_to_tensor(dense_shape, dtype_hint=dtypes.int32)
     values, mat1, mat2 = (raw.Cast(convert_to_tensor(x), output_type) for x in (values, mat1, mat2))
-    batch = mat1.ndim - 2
+    batch = known_rank(mat1) - 2
     rows = raw.GatherV2(mat1, indices[..., 0], batch, batch_dims=batch)
     transposed = raw.Transpose(mat2, (*range(batch), batch + 1, batch))
     columns = raw.GatherV2(transposed, indices[..., 1], batch, batch_dims=batch)

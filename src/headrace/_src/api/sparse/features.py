@@ -44,7 +44,7 @@ def bincount(
     if axis not in (None, 0, -1):
         raise ValueError(f"Unsupported value for argument axis={axis}. Only 0 and -1 are currently supported.")
     x = _any_tensor(values)
-    weights = convert_to_tensor([], dtypes.int64) if weights is None else matching_values(x, weights)
+    weights = convert_to_tensor([], x.dtype) if weights is None else matching_values(x, weights)
     options = {"minlength": -1 if minlength is None else minlength, "maxlength": -1 if maxlength is None else maxlength}
     options.update(binary_output=binary_output, name=name)  # type: ignore[arg-type]
     if not axis:

@@ -132,8 +132,14 @@ def format_(template: str, inputs: Any, placeholder: str = "{}", summarize: int 
         raise ValueError(
             f"The template expects {template.count(placeholder)} tensors, but the inputs have {len(inputs)}."
         )
-    pieces = [_ragged_text(x, summarize) if isinstance(x, RaggedTensor) else x for x in inputs]
-    return raw.StringFormat(pieces, template=template, placeholder=placeholder, summarize=summarize, name=name)
+    if not any(isinstance(x, RaggedTensor) for x in inputs):
+        return raw.StringFormat(inputs, template=template, placeholder=placeholder, summarize=summarize, name=name)
+    first, *rest = template.split(placeholder)
+    shown = [
+        _ragged_text(x, summarize) if isinstance(x, RaggedTensor) else format_("{}", [x], summarize=summarize)
+        for x in inputs
+    ]
+    return join([first, *(piece for pair in zip(shown, rest) for piece in pair)], name=name)
 
 
 def _ragged_text(x: RaggedTensor, summarize: int) -> Any:

@@ -45,7 +45,9 @@ _ESCAPES = {9: "\\t", 10: "\\n", 13: "\\r", 34: '\\"', 39: "\\'", 92: "\\\\"}
 
 def _element(x: Any) -> str:
     if isinstance(x, bytes):
-        return '"' + "".join(_ESCAPES.get(code, chr(code) if 32 <= code < 127 else f"\\{code:03o}") for code in x) + '"'
+        return (
+            '"' + "".join(_ESCAPES.get(code, chr(code) if 32 <= code != 127 else f"\\{code:03o}") for code in x) + '"'
+        )
     if x.dtype.kind in "iub":
         return str(int(x))
     if x.dtype.kind == "c":
@@ -71,9 +73,7 @@ def string_format(
     def show(x: Any) -> bytes:
         if not isinstance(x, np.ndarray):
             return repr(x).encode()
-        if not x.ndim and x.dtype == object:
-            return x.item()
-        return (_summary(x[()], summarize) if x.size else "[]").encode()
+        return (_summary(x[()], summarize) if x.size else "[]").encode("latin-1")
 
     first, *rest = template.split(placeholder)
     if len(rest) != len(inputs):

@@ -52,7 +52,7 @@ def string_to_hash_bucket_strong(input: Array, *, num_buckets: int, key: Ints) -
 def fingerprint(data: Array, method: Array) -> Array:
     choice(method.item().decode(), "method", "farmhash64")
     found = each(hashes.fingerprint64, data, dtype=np.uint64) if data.dtype == object else data
-    if data.dtype != object or data.ndim > 1:
+    if data.dtype != object or data.size != len(data):
         found = np.array([hashes.fingerprint64(row.tobytes()) for row in found], np.uint64)
     return found.view(np.uint8).reshape(len(data), 8)
 

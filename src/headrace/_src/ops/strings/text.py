@@ -160,7 +160,7 @@ def string_split(input: Array, delimiter: Array, *, skip_empty: bool = True) -> 
 
 @string_op(f"StringSplitV2(input: string, sep: string) -> {_TOKENS}", _split_shape)
 def string_split_v2(input: Array, sep: Array, *, maxsplit: int = -1) -> Any:
-    return entries.from_rows([text.split(sep.item() or None, maxsplit or -1) for text in input.tolist()], object)
+    return entries.from_rows([text.split(sep.item() or None, maxsplit) for text in input.tolist()], object)
 
 
 @string_op(

@@ -73,7 +73,7 @@ def reduce_in_blocks(node: Value) -> Array | None:
     taken = _divisor(size, most)
     if taken * inner * 8 < block and size > 2 * most:  # No useful divisor: set the odd end aside.
         cut = (slice(None),) * axis
-        ends = x[(*cut, slice(size - size % most))], x[(*cut, slice(size - size % most, None))]
+        ends = [p.index(x, (*cut, part)) for part in (slice(size - size % most), slice(size - size % most, None))]
         return p.reduce(combine, p.stack([p.reduce(combine, end, node.params["axes"]) for end in ends]), 0)
     first = [d + 1 for d in node.params["axes"] if d >= axis]
     partial = p.reduce(combine, _split_axis(x, axis, size // taken), first)
@@ -112,12 +112,11 @@ def split_long_products(node: Value) -> Array | None:
     inner: Dims = tuple(sizes[label] for label in left if label not in out)
     depth = math.prod(inner)
     batch = math.prod(sizes[label] for label in out if label in left and label in right)
-    most = min(16 // batch, depth // 256, (a.size + b.size) // (32 * node.size))
+    most = min(16 // batch, depth // 256, min(a.size, b.size) // (4 * node.size))
     if most < 2:
         return None
     label = next(label for label in left if label not in out and sizes[label] > 1)
-    pieces = _divisor(sizes[label], most)
-    pieces = _divisor(sizes[label] // 2, most // 2) * 2 if sizes[label] % 2 == 0 else pieces
+    pieces = _divisor(sizes[label], most) if sizes[label] % 2 else 2 * _divisor(sizes[label] // 2, most // 2)
     if pieces < 2 or "#" in spec:
         return None
     spec = f"{left.replace(label, '#' + label)},{right.replace(label, '#' + label)}->#{out}"

@@ -71,17 +71,23 @@ def _is_plain(kernel: Kernel, store: Store) -> bool:
     return store.combine is None and store.base is None and kernel.fills(store.place)
 
 
-def _scalars_first(steps: list[Kernel | Whole]) -> list[Kernel | Whole]:
-    """Step counters and rates come early, so that they never keep a later kernel from joining."""
+def _bookkeeping_first(steps: list[Kernel | Whole]) -> list[Kernel | Whole]:
+    """Step counters, rates and checks on the inputs come early, so that they never hold up a later kernel."""
     late: set[Value] = set()
     first, rest = [], []
+    in_order = True  # Checks keep their order, so that the first to fail is the one the user hears of.
     for step in steps:
-        if isinstance(step, Kernel) and step.size == 1 and late.isdisjoint(step.reads):
-            if _is_plain(step, step.stores[0]):
-                first.append(step)
-                continue
-        rest.append(step)
-        late.update(step.writes)
+        if isinstance(step, Kernel):
+            (store,) = step.stores
+            light = _is_plain(step, store) and not step.product and (step.size == 1 or store.target.dtype.kind in "bi")
+        else:
+            light = in_order and step.node.prim == "check"
+        if light and late.isdisjoint(step.reads):
+            first.append(step)
+        else:
+            rest.append(step)
+            late.update(step.writes)
+            in_order &= not step.may_fail
     return [*first, *rest]
 
 
@@ -92,7 +98,7 @@ def group(steps: list[Kernel | Whole], block: Block, replaced: dict[Value, Value
     plain: set[Value] = set()
     read_in: dict[Value, list[int]] = collections.defaultdict(list)
     last_scalars: list[int] = []
-    for step in _scalars_first(steps):
+    for step in _bookkeeping_first(steps):
         reads, at = step.reads, None
         if isinstance(step, Kernel) and not step.ordered and not step.product:
             (store,) = step.stores

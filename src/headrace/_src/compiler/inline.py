@@ -29,6 +29,7 @@ _LEAVES = ("const", "load", "index")
 _MAX_REPEATED = 12  # Nodes in an expression that several users may each compute again.
 _MAX_INLINED = 96  # Nodes in any one expression.
 _MAX_UNROLLED = 27  # Terms of a reduction that is written out instead of looped over.
+_LARGE = 8192  # Elements that make a pass over memory cost more than another kernel does.
 _INDEX = np.dtype(np.int64)
 
 
@@ -107,9 +108,34 @@ class _Inliner:
 
     def store(self, node: Value) -> Expr:
         """Gives `node` memory of its own, in row-major order, and returns the load from it."""
-        if node not in self.steps:
+        if node in self.steps:
+            return e.load(node)
+        if (
+            node.prim == "pad"
+            and 2 * node.operands[0].size > node.size >= _LARGE
+            and self.exprs[node.operands[1]].op == "const"
+        ):
+            self._in_memory(node, *self._frame(node, *node.operands))
+        else:
             self._in_memory(node, Kernel(node.shape, [Store(e.load(node), self.exprs[node])]))
         return e.load(node)
+
+    def _frame(self, node: Value, x: Value, fill: Value) -> list[Kernel]:
+        """Writes a pad's middle apart from its borders, so that the kernel which makes it can write it."""
+        before, strides = node.params["before"], e.row_major(node.shape)
+
+        def part(offset: int, steps: Dims, shape: Dims, value: Expr) -> Kernel:
+            return Kernel(shape, [Store(e.load(node).but(affine=Affine.of(offset, steps, shape)), value)])
+
+        kernels, corner = [], 0
+        for axis, (low, size) in enumerate(zip(before, x.shape)):
+            high, gap = node.shape[axis] - low - size, (low + size) * strides[axis]
+            for start, width, sides in [(0, low, 2)] if low == high else [(0, low, 1), (gap, high, 1)]:
+                shape = (*x.shape[:axis], sides, width, *node.shape[axis + 1 :])
+                steps = (*strides[:axis], gap, *strides[axis:])
+                kernels += [part(corner + start, steps, shape, self.exprs[fill])] if width else []
+            corner += low * strides[axis]
+        return [part(corner, strides, x.shape, self.exprs[x]), *kernels]
 
     def _strided(self, node: Value) -> Expr:
         """A plain strided load of `node`. The views that lead to it stay views."""
@@ -269,7 +295,15 @@ class _Inliner:
             self.visit(block)
         self._in_memory(node, Whole(node, list(operands), [] if node.prim == "check" else [node]))
 
-    _check = _scan = _philox = _while = _cond = _whole
+    _check = _scan = _philox = _cond = _undefined = _whole
+
+    def _while(self, node: Value, *firsts: Value) -> None:
+        """A first value that is a constant throughout is filled in where the loop wants it, not copied there."""
+        own = [_like(x, node.block) if self.exprs[x].op == "const" and x.size > 1 else x for x in firsts]
+        fills = [Kernel(x.shape, [Store(e.load(y), self.exprs[x])]) for x, y in zip(firsts, own) if x is not y]
+        self.steps.update({y: [] for x, y in zip(firsts, own) if x is not y})
+        self._whole(node, *own)
+        self.steps[node][:0] = fills
 
     def _get(self, node: Value, source: Value) -> None:
         self.results[source][node.params["index"]] = node

@@ -51,6 +51,7 @@ class Kernel:
     product: Product | None = None
     ordered: bool = False  # Stores may hit one address twice, and the later must land later.
     origins: list[Any] = field(default_factory=list)
+    may_fail = False
 
     @property
     def size(self) -> int:
@@ -107,6 +108,10 @@ class Whole:
     operands: list[Value]
     writes: list[Value]
     bodies: list[Body] = field(default_factory=list)
+
+    @property
+    def may_fail(self) -> bool:
+        return self.node.prim == "check" or any(step.may_fail for body in self.bodies for step in body.steps)
 
     @property
     def free(self) -> list[Value]:

@@ -11,7 +11,7 @@ import collections
 import itertools
 import math
 from dataclasses import dataclass, field
-from typing import Any, TypeGuard
+from typing import Any
 
 from headrace._src.compiler.kernels import Body, Kernel, Whole
 from headrace._src.prims.ir import Value
@@ -51,12 +51,6 @@ def _copy(source: Buffer, target: Buffer) -> list[Action]:
     )
 
 
-def _may_fail(step: Kernel | Whole) -> TypeGuard[Whole]:
-    if isinstance(step, Kernel):
-        return False
-    return step.node.prim == "check" or any(_may_fail(inner) for body in step.bodies for inner in body.steps)
-
-
 def plan(body: Body, overwrites: dict[int, Value]) -> tuple[list[Action], int]:
     """Returns the actions and the arena's size.
 
@@ -86,7 +80,9 @@ class _Planner:
         self.wanted = dict(zip(body.results, targets))
         self.targets = set(targets)
         # For each step, the first in program order of the checks that are still to run after it.
-        serials = [step.node.serial if _may_fail(step) else math.inf for step in body.steps[1:]] + [math.inf]
+        serials = [x.node.serial if isinstance(x, Whole) and x.may_fail else math.inf for x in body.steps[1:]] + [
+            math.inf
+        ]
         self.unchecked = list(itertools.accumulate(reversed(serials), min))[::-1]
         for self.now, step in enumerate(body.steps):
             if isinstance(step, Kernel):
@@ -95,7 +91,7 @@ class _Planner:
                 (self._loop if step.node.prim == "while" else self._choice)(step)
             else:
                 buffers = {x: self.find(x) for x in step.operands} | {x: self._define(x) for x in step.writes}
-                self.actions.append(Action("run", step, buffers))
+                self.actions += [] if step.node.prim == "undefined" else [Action("run", step, buffers)]
         sources = [self.find(result) for result in body.results]
         self.copied = [index for index, source in enumerate(sources) if source is not targets[index]]
         for index in self.copied:

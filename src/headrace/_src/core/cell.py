@@ -33,6 +33,7 @@ class Cell(Opaque):
         self.array: Array = array
         self.element, self.declared, self.name = element, declared, name
         self.shared = True  # False promises that `array` is contiguous and that nothing else holds it.
+        self.stamp: object = None  # While not `shared`, it is replaced whenever the contents may have changed.
 
     @property
     def handle(self) -> Handle:
@@ -84,7 +85,7 @@ class Cell(Opaque):
                     copy = aligned_empty(array.shape, array.dtype, array.nbytes)
                     copy[...] = array
                     self.array = copy
-            self.shared = False
+            self.shared, self.stamp = False, object()
             return self.array
 
     def _alone(self) -> bool:

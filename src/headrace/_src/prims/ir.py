@@ -12,7 +12,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -103,7 +103,7 @@ class Trace:
         self.cells: dict[Any, Array] = {}  # The value that each piece of state holds at this point.
         self.open_cell: Callable[[Any], Array] | None = None
 
-    def __enter__(self) -> Trace:
+    def __enter__(self) -> Self:
         self._outer, current.trace = current.trace, self
         return self
 

@@ -15,7 +15,7 @@ import numpy as np
 from headrace._src import prims as p
 from headrace._src.base import errors
 from headrace._src.core.tensor import Opaque
-from headrace._src.prims.ir import BOOL, Array, Block, NotStatic, Value, lift, lower
+from headrace._src.prims.ir import BOOL, Array, Block, NotStatic, Value, current, lift, lower
 from headrace._src.runtime.stacked import Stacked, Unsupported
 
 _MAX_ROUNDS = 8
@@ -73,6 +73,8 @@ class _Variable:
                 first, bound=capacity - self.growth or 1, same=first.same if self.item is None else self.item
             )
         rows = first.buffer(self.item, max(capacity, 1))
+        if not first.bound and self.growth:  # Rows are pushed before they are read, so none need be cleared.
+            rows = current.trace.append("undefined", [], rows.shape, _native(rows).dtype)
         if rows.size * rows.dtype.itemsize > _MAX_STACK_BYTES and self.growth:
             raise Unsupported("it might save more values than is worth setting room aside for")
         return replace(first, bound=capacity - self.growth or 1, rows=rows, same=None)

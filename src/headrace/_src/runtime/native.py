@@ -79,8 +79,13 @@ class Native:
     def __init__(self, lowered: Lowered) -> None:
         from headrace._src.backends.cpu.program import CheckFailed, Program  # This is what loads LLVM.
 
-        self.program, self._check_failed = Program(lowered.block, lowered.overwrites), CheckFailed
-        self._cells, self._writes = lowered.cells, bool(lowered.overwrites)
+        cells = dict(zip(lowered.block.params[::-1], lowered.cells[::-1]))
+        written = set(lowered.overwrites.values())
+        self.program = Program(lowered.block, lowered.overwrites, cells.keys() - written)
+        self._check_failed, self._cells = CheckFailed, lowered.cells
+        self._written = [cells[param] for param in written]
+        self._packed = [cells[param] for param in self.program.packed]
+        self._stamps: list[object] | None = None  # Of the packed variables, when they were last packed.
         self._makers = None if lowered.plain == lowered.fresh else lowered.makers
         self._allocators = [
             functools.partial(np.empty, x.shape, x.dtype)
@@ -93,14 +98,26 @@ class Native:
         arrays = [x if x.flags.c_contiguous else x.copy() for x in arguments]
         try:
             results = [allocate() for allocate in self._allocators]
-            if self._writes:
-                with UPDATING:
-                    self.program([*arrays, *[x.own() if x.shared else x.array for x in self._cells], *results])
+            if self._written:
+                self._run_locked(arrays, results)
             else:
-                self.program([*arrays, *[x.own() if x.shared else x.array for x in self._cells], *results])
+                contents = [x.own() if x.shared else x.array for x in self._cells]
+                if self._stamps == [x.stamp for x in self._packed]:
+                    self.program([*arrays, *contents, *results])
+                else:
+                    self._run_locked(arrays, results)
         except self._check_failed as failure:
             op, shapes = failure.origin
             raise op.explain(failure.error, [np.broadcast_to(0, shape) for shape in shapes]) from None
         except MemoryError as error:
             raise errors.ResourceExhaustedError.of(f"Out of memory in compiled code: {error}") from None
         return results if self._makers is None else [make(arguments, results) for make in self._makers]
+
+    def _run_locked(self, arrays: list[np.ndarray], results: list[np.ndarray]) -> None:
+        with UPDATING:
+            contents = [x.own() if x.shared else x.array for x in self._cells]
+            stamps, stamp = [x.stamp for x in self._packed], object()
+            for cell in self._written:
+                cell.stamp = stamp
+            self.program([*arrays, *contents, *results], stamps != self._stamps)
+            self._stamps = stamps

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -121,7 +122,7 @@ class Position:
         if lanes > 1:
             found = b.load(pointer, element, lanes, held & self.mask, pure)
         elif held.lanes > 1:
-            found = b.select(held, b.load(pointer, element, 1, b.across(held, Register.__or__), pure), 0)
+            found = b.select(held, b.load(pointer, element, 1, b.across(held, operator.or_), pure), 0)
         else:
             found = b.load(pointer, element, 1, held, pure)
         return arithmetic.from_memory(found, place.dtype)

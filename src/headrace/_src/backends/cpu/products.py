@@ -9,21 +9,28 @@ of the kernel (bias, activation, residual, an optimizer's update) runs on each t
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace._src.backends.cpu.builder import I64, Builder, Register
+from headrace._src.backends.cpu.builder import I8, I64, Builder, Register
 from headrace._src.backends.cpu.loops import weight
 from headrace._src.backends.cpu.position import Code, Position, linear
 from headrace._src.backends.cpu.target import Target
-from headrace._src.compiler.expressions import Affine, Expr
+from headrace._src.compiler.expressions import Expr, row_major
 from headrace._src.compiler.kernels import Kernel
 
 SCRATCH_BYTES = 1 << 20
 _PANEL_LIMIT = SCRATCH_BYTES // 4
 _MAX_ROWS = 8  # Each needs a general register.
 _CHUNK_ROWS = 512
+PACKED = "packed"  # Stands for the packed panels among a kernel's arguments.
+
+
+class _Panel(NamedTuple):
+    start: Register
+    steps: list[int]
+    masks: Any
 
 
 def _pieces(size: int, most: int) -> int:
@@ -43,22 +50,34 @@ def _choose_tile(rows: int, columns: int, lanes: int, registers: int) -> tuple[i
 
 
 class _Tiles:
-    def __init__(self, kernel: Kernel, target: Target) -> None:
+    """With `prepacked`, all of `b`'s panels are an argument of their own, which `pack_unit` fills."""
+
+    def __init__(self, kernel: Kernel, target: Target, prepacked: bool = False) -> None:
         assert kernel.product is not None
         self.builder, self.kernel, self.dtype = Builder(), kernel, kernel.product.a.dtype
         self.a, self.b, shape = kernel.product.a, kernel.product.b, kernel.shape
         self.row_axes = [axis for axis in range(len(shape) - 1) if not self.b.affine.stride(axis)]
         self.batch_axes = [axis for axis in range(len(shape) - 1) if axis not in self.row_axes]
+        self.batch = [shape[axis] for axis in self.batch_axes]
         self.rows, self.columns = math.prod(shape[axis] for axis in self.row_axes), shape[-1]
         self.lanes = target.vector_bytes // self.dtype.itemsize
         self.height, self.vectors = _choose_tile(self.rows, self.columns, self.lanes, target.registers)
         self.width = self.vectors * self.lanes
         self.tiles, self.panels = _pieces(self.rows, self.height), _pieces(self.columns, self.width)
         self._choose_blocks(kernel.product.depth, target)
-        self._choose_chunks(target)
+        b_bytes = self.columns * self.dtype.itemsize * self.depth
+        self.prepacked, self.b_is_cached = prepacked, b_bytes <= target.cache_bytes // 4
         unit_stride = self.b.affine.stride(-1) == 1
-        compact = self.columns * self.dtype.itemsize * self.depth <= 32768 or self.panels == 1
-        self.packs = not (unit_stride and (self.chunk_tiles <= 2 or compact and self.columns % self.width == 0))
+        self.is_compact = unit_stride and (b_bytes <= 32768 or self.panels == 1) and self.columns % self.width == 0
+        self.packs = not (prepacked or self.is_compact or unit_stride and self.tiles <= 2)
+        self._choose_chunks(target)
+        places = [*kernel.loads, *(store.place for store in kernel.stores)]
+        self.streams = [
+            x
+            for x in places
+            if x.affine.stride(-1) == 1 and x.data.nbytes > target.cache_bytes // 4 and x.is_strided
+            if x.data is not self.b.data and any(map(x.affine.stride, self.row_axes))
+        ]
 
     def _choose_blocks(self, depth: list[tuple[int, int, int]], target: Target) -> None:
         """Splits the sum into blocks: `outer` axes one index at a time, then a run of `inner[0]`."""
@@ -73,23 +92,24 @@ class _Tiles:
         self.run = _pieces(size, _pieces(size, max(1, most // rest)))
         self.blocks = [size for size, _, _ in self.outer] + [_pieces(size, self.run)]
         self.depth = math.prod(size for size, _, _ in depth)
+        self.block_size = self.run * rest * self.width  # Elements of one packed block.
+        self.panel_size = math.prod(self.blocks) * self.block_size
 
     def _choose_chunks(self, target: Target) -> None:
-        """A unit of work is one panel over one chunk of rows. More chunks mean more packing."""
-        batch = math.prod(self.kernel.shape[axis] for axis in self.batch_axes)
-        least = _pieces(self.rows, _CHUNK_ROWS)
+        """A unit of work is one panel over one chunk of rows. Each chunk has to fetch the panel again."""
+        batch, least = math.prod(self.batch), _pieces(self.rows, _CHUNK_ROWS)
+        fetch = 0.0 if self.b_is_cached and not self.packs else 1.0  # In the time that a tile takes.
 
         def time(chunks: int) -> float:
             rounds = _pieces(batch * chunks * self.panels, target.threads)
-            shares_rows = 1.0 if batch * chunks % target.threads == 0 or self.rows < self.columns else 1.05
-            return rounds * (_pieces(self.tiles, chunks) + 0.5) * shares_rows
+            keeps_rows = batch * chunks % target.threads == 0  # A thread's rows are then in its own cache.
+            return (
+                rounds * (_pieces(self.tiles, chunks) + fetch) * (1.0 if keeps_rows else 1.0 + 8 / self.columns + 0.01)
+            )
 
         self.chunks = min(range(least, min(self.tiles, least + 2 * target.threads) + 1), key=time)
         self.chunk_tiles = _pieces(self.tiles, self.chunks)
-        self.units = [*(self.kernel.shape[axis] for axis in self.batch_axes), self.chunks, self.panels]
-
-    def _strides(self, affine: Affine, axes: list[int]) -> list[int]:
-        return [affine.stride(axis) for axis in axes]
+        self.units = [*self.batch, self.chunks, self.panels]
 
     def _row(self, row: Any) -> list[Any]:
         return self.builder.unravel(row, [self.kernel.shape[axis] for axis in self.row_axes])
@@ -98,47 +118,79 @@ class _Tiles:
         indices = dict(zip(self.batch_axes + self.row_axes, batch + self._row(row)))
         return [*(indices[axis] for axis in sorted(indices)), column]
 
-    def _start(self, factor: Expr, batch: list[Any], column: Any) -> Register:
-        return Position(self.builder, self._indices(batch, 0, column), 1).address(factor)[0]
+    def _address(self, place: Expr, batch: list[Any], row: Any, column: Any) -> Register:
+        return Position(self.builder, self._indices(batch, row, column), 1).address(place)[0]
 
-    def unit(self, unit: Register) -> None:
-        b = self.builder
-        *batch, chunk, panel = b.unravel(unit, self.units)
+    def _columns(self, panel: Any) -> tuple[Any, list[Register]]:
+        """A panel's first column, and which lanes of each of its vectors exist."""
         column = panel * self.width if self.panels > 1 else 0
         left = self.columns - column if self.columns % self.width else self.width
-        masks = [b.lanes_below(left - vector * self.lanes, self.lanes) for vector in range(self.vectors)]
-        first, last = (b.divmod((chunk + end) * self.tiles, self.chunks)[0] for end in (0, 1))
-        if self.chunks == 1:
-            first, last = 0, self.tiles
-        a_start, b_start = self._start(self.a, batch, 0), self._start(self.b, batch, column)
-        panel_memory, partials = b.scratch, b.at(b.scratch, SCRATCH_BYTES // 2 // self.dtype.itemsize, self.dtype)
-        count = math.prod(self.blocks)
+        return column, [self.builder.lanes_below(left - v * self.lanes, self.lanes) for v in range(self.vectors)]
+
+    def _block(self, number: Any) -> tuple[list[Any], Any, Any]:
+        """The sizes of a block's loops, and where it starts in `a` and in `b`."""
+        *outer, run = self.builder.unravel(number, self.blocks)
+        size, indices = self.inner[0][0], [*outer, run * self.run]
+        first = self.builder.minimum(size - indices[-1], self.run) if size % self.run else self.run
+        a_offset, b_offset = (linear(indices, [axis[side] for axis in self.outer + self.inner]) for side in (1, 2))
+        return [first, *(size for size, _, _ in self.inner[1:])], a_offset, b_offset
+
+    def _packed_steps(self) -> list[int]:
+        return [self.width * math.prod(size for size, _, _ in self.inner[at + 1 :]) for at in range(len(self.inner))]
+
+    def _packed_block(self, batch: list[Any], panel: Any, block: Any) -> Register:
+        number = linear([*batch, panel], row_major((*self.batch, self.panels)))
+        return self.builder.at(
+            self.builder.argument(PACKED), number * self.panel_size + block * self.block_size, self.dtype
+        )
+
+    def pack_unit(self, unit: Register) -> None:
+        b = self.builder
+        *batch, panel = b.unravel(unit, [*self.batch, self.panels])
+        column, masks = self._columns(panel)
 
         def block(number: Any) -> None:
-            *outer, run = b.unravel(number, self.blocks)
-            size, indices = self.inner[0][0], [*outer, run * self.run]
-            sizes = [b.minimum(size - indices[-1], self.run) if size % self.run else self.run]
-            sizes += [size for size, _, _ in self.inner[1:]]
-            axes = self.outer + self.inner
-            a_block = b.at(a_start, linear(indices, [stride for _, stride, _ in axes]), self.dtype)
-            b_block = b.at(b_start, linear(indices, [stride for _, _, stride in axes]), self.dtype)
-            b_steps = [stride for _, _, stride in self.inner]
-            if self.packs:
-                packed = [self.width * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
-                self._pack(b_block, b_steps, panel_memory, packed, sizes, column, masks)
-                b_block, b_steps = panel_memory, packed
+            sizes, _, offset = self._block(number)
+            self._pack(b.at(self._address(self.b, batch, 0, column), offset, self.dtype), sizes, column, masks)
+            count = math.prod(sizes[1:]) * sizes[0] * self.width
+            target = self._packed_block(batch, panel, number)
+            b.loop(0, count, lambda i: b.store(b.at(target, i, self.dtype), self._load(b.scratch, i)), step=self.lanes)
 
-            def tile(number_of_tile: Any) -> None:
-                row = number_of_tile * self.height
-                totals = self._multiply(a_block, row, b_block, b_steps, sizes, None if self.packs else masks)
-                memory = b.at(partials, (number_of_tile - first) * self.height * self.width * (count > 1), self.dtype)
+        b.loop(0, math.prod(self.blocks), block)
+
+    def unit(self, unit: Register) -> None:
+        b, count = self.builder, math.prod(self.blocks)
+        *batch, chunk, panel = b.unravel(unit, self.units)
+        column, masks = self._columns(panel)
+        chunk = chunk if self.chunks > 1 else 0
+        first, last = (b.divmod((chunk + end) * self.tiles, self.chunks)[0] for end in (0, 1))
+        partials = b.at(b.scratch, SCRATCH_BYTES // 2 // self.dtype.itemsize, self.dtype)
+
+        def block(number: Any) -> None:
+            sizes, a_offset, b_offset = self._block(number)
+            a = b.at(self._address(self.a, batch, 0, 0), a_offset, self.dtype)
+            if self.prepacked:
+                source = _Panel(self._packed_block(batch, panel, number), self._packed_steps(), None)
+            else:
+                start = b.at(self._address(self.b, batch, 0, column), b_offset, self.dtype)
+                source = _Panel(start, [stride for _, _, stride in self.inner], masks)
+            if self.packs:
+                self._pack(source.start, sizes, column, masks)
+                source = _Panel(b.scratch, self._packed_steps(), None)
+
+            def tile(index: Any) -> None:
+                row = index * self.height
+                height = b.minimum(self.rows - row, self.height) if self.rows % self.height else self.height
+                height = b.select(number.equals(count - 1), height, 0) if count > 1 else height
+                totals = self._multiply(
+                    a, row, source, sizes, index - first, lambda r: self._warm(batch, row + r, column, r < height)
+                )
+                memory = b.at(partials, (index - first) * self.height * self.width * int(count > 1), self.dtype)
                 if count > 1:
                     earlier = lambda: [x + self._load(memory, i * self.lanes) for i, x in enumerate(totals)]
                     totals = b.when(number > 0, earlier, totals)
-                for index, total in enumerate(totals):
-                    b.store(b.at(memory, index * self.lanes, self.dtype), total)
-                height = b.minimum(self.rows - row, self.height) if self.rows % self.height else self.height
-                height = b.select(number.equals(count - 1), height, 0) if count > 1 else height
+                for at, total in enumerate(totals):
+                    b.store(b.at(memory, at * self.lanes, self.dtype), total)
                 finish = lambda r: self._finish(b.at(memory, r * self.width, self.dtype), batch, row + r, column, masks)
                 b.loop(0, height, finish, runs=count == 1)
 
@@ -146,22 +198,42 @@ class _Tiles:
 
         b.loop(0, count, block)
 
+    def _warm(self, batch: list[Any], row: Any, column: Any, wanted: Register) -> None:
+        """Fetches what finishing a row will touch. The processor cannot foresee a walk down a panel."""
+
+        def fetch() -> None:
+            for place in self.streams:
+                start = self._address(place, batch, row, column)
+                for offset in range(0, self.width * place.dtype.itemsize, 64):
+                    self.builder.prefetch(self.builder.at(start, offset, I8), 2)
+
+        self.builder.when(wanted, fetch, [])
+
     def _load(self, memory: Register, index: Any, mask: Any = None) -> Register:
         return self.builder.load(self.builder.at(memory, index, self.dtype), self.dtype, self.lanes, mask, pure=False)
 
-    def _multiply(self, a: Register, row: Any, panel: Register, steps: list[int], sizes: list[Any], masks: Any) -> Any:
-        b, strides = self.builder, self._strides(self.a.affine, self.row_axes)
-        # Rows past the end repeat the last one; their results are not used.
-        rows = [
-            row + r if r < (self.rows % self.height or self.height) else b.minimum(row + r, self.rows - 1)
-            for r in range(self.height)
-        ]
+    def _multiply(self, a: Register, row: Any, panel: _Panel, sizes: list[Any], turn: Any, warm: Any) -> list[Register]:
+        """One tile's sums over one block. `turn` counts the tiles that have used this block before."""
+        b, strides = self.builder, [self.a.affine.stride(axis) for axis in self.row_axes]
+        whole = self.rows % self.height or self.height  # Rows past the end repeat the last, and are not used.
+        rows = [row + r if r < whole else b.minimum(row + r, self.rows - 1) for r in range(self.height)]
         starts = [b.at(a, linear(self._row(each), strides), self.dtype) for each in rows]
+        # While a block is in use its tiles share out fetching the next, which lies right behind it.
+        share = self.width // min(self.chunk_tiles, self.width)
+        ahead = self.prepacked and not self.b_is_cached and self.chunk_tiles <= self.width
+        following = b.at(panel.start, self.block_size + turn * (self.block_size // self.width * share), self.dtype)
 
         def step(indices: list[Any], *totals: Register) -> list[Register]:
-            here = b.at(panel, linear(indices, steps), self.dtype)
+            here = b.at(panel.start, linear(indices, panel.steps), self.dtype)
             along = linear(indices, [stride for _, stride, _ in self.inner])
-            vectors = [self._load(here, v * self.lanes, masks and masks[v]) for v in range(self.vectors)]
+            vectors = [self._load(here, v * self.lanes, panel.masks and panel.masks[v]) for v in range(self.vectors)]
+            for offset in range(0, share, 64 // self.dtype.itemsize) if ahead else ():
+                b.prefetch(
+                    b.at(
+                        following, linear(indices, [x // self.width * share for x in panel.steps]) + offset, self.dtype
+                    ),
+                    2,
+                )
             results: list[Register] = []
             for start in starts:
                 factor = b.spread(b.load(b.at(start, along, self.dtype), self.dtype, pure=False), self.lanes)
@@ -169,7 +241,17 @@ class _Tiles:
                     results.append(b.fma(factor, vector, totals[len(results)]))
             return results
 
-        return b.nest(sizes, step, [b.constant(0, self.dtype, self.lanes)] * (self.height * self.vectors))
+        def stretch(r: Register, *totals: Register) -> list[Register]:
+            warm(r)
+            start, stop = (b.divmod((r + end) * sizes[0], self.height)[0] for end in (0, 1))
+            return b.loop(
+                start, stop, lambda k, *xs: b.nest(sizes[1:], lambda ks, *ys: step([k, *ks], *ys), xs), totals
+            )
+
+        zeros = [b.constant(0, self.dtype, self.lanes)] * (self.height * self.vectors)
+        return (
+            b.loop(0, self.height, stretch, zeros) if self.streams and self.height > 1 else b.nest(sizes, step, zeros)
+        )
 
     def _finish(self, totals: Register, batch: list[Any], row: Any, column: Any, masks: list[Register]) -> None:
         b = self.builder
@@ -192,11 +274,10 @@ class _Tiles:
                 runs=True,
             )
 
-    def _pack(
-        self, source: Register, steps: list[int], panel: Register, packed: list[int], sizes: list[Any], column: Any,
-        masks: list[Register],
-    ) -> None:  # fmt: skip
-        b, stride, lanes = self.builder, self.b.affine.stride(-1), self.lanes
+    def _pack(self, source: Register, sizes: list[Any], column: Any, masks: list[Register]) -> None:
+        """Copies one block of a panel to scratch memory."""
+        b, stride, lanes, panel = self.builder, self.b.affine.stride(-1), self.lanes, self.builder.scratch
+        steps, packed = [step for _, _, step in self.inner], self._packed_steps()
 
         def copy(indices: list[Any]) -> None:
             start, target = (
@@ -244,9 +325,21 @@ def _interleave(rows: list[Register]) -> list[Register]:
     return [b.shuffle(rows[i], rows[i + half], order) for i in range(half) for order in picks]
 
 
-def generate(kernel: Kernel, target: Target) -> Code:
-    tiles = _Tiles(kernel, target)
+def generate(kernel: Kernel, target: Target, prepacked: bool = False) -> Code:
+    tiles = _Tiles(kernel, target, prepacked)
     b = tiles.builder
     b.loop(b.begin, b.end, tiles.unit, runs=True)
     cycles = kernel.size / min(tiles.lanes, tiles.columns) * (tiles.depth / 2 + weight(kernel))
+    cycles += tiles.panel_size * tiles.panels * (not tiles.b_is_cached) / 2
     return Code(b.finish(), list(b.arguments), math.prod(tiles.units), cycles)
+
+
+def generate_packing(kernel: Kernel, target: Target) -> tuple[Code, int] | None:
+    """Returns code that packs all of `b` ahead of time and the bytes it fills, unless that would gain nothing."""
+    tiles = _Tiles(kernel, target, prepacked=True)
+    b, units = tiles.builder, math.prod(tiles.batch) * tiles.panels
+    nbytes = units * tiles.panel_size * tiles.dtype.itemsize
+    if tiles.is_compact or tiles.b.args or nbytes > 2 * tiles.b.data.nbytes + 65536:
+        return None
+    b.loop(b.begin, b.end, tiles.pack_unit, runs=True)
+    return Code(b.finish(), list(b.arguments), units, nbytes / 8), nbytes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,25 +46,31 @@ def generate(step: Kernel | Whole, target: Target) -> Code:
 
 
 class Program:
-    """Called with contiguous arrays: the params, then room for each result that overwrites none."""
+    """Called with contiguous arrays: the params, then room for each result that overwrites none.
 
-    def __init__(self, block: Block, overwrites: dict[int, Value]) -> None:
-        self.target = host()
+    Weights are packed for their products ahead of time. Those that are constants or `steady` params
+    are packed only by a call that says they changed; any other param that a loop multiplies by is
+    packed once in each call. `packed` lists the steady params that this applies to.
+    """
+
+    def __init__(self, block: Block, overwrites: dict[int, Value], steady: Collection[Value] = ()) -> None:
+        self.target, self._steady = host(), steady
         self.actions, arena_bytes = plan(fuse(block, overwrites), overwrites)
         self.arena_bytes = products.SCRATCH_BYTES + arena_bytes
-        self._kept: dict[int, Any] = {}  # The code and constants that the table points to.
-        self._checks: dict[int, Action] = {}
+        self.packed: list[Value] = []
+        self._kept: dict[Any, Any] = {}  # The code and arrays that the table points to.
+        self._packings: dict[Any, Buffer] = {}
         self._parallel = False
-        self._table = self._assemble()
+        self._assemble()
         self._pool = driver.pool(self.target.threads if self._parallel else 1)
         self._run = driver.entry()
 
-    def __call__(self, arrays: Sequence[np.ndarray]) -> None:
+    def __call__(self, arrays: Sequence[np.ndarray], changed: bool = False) -> None:
         arena = _memory.arena
         if len(arena) < self.arena_bytes:
             arena = _memory.arena = aligned_bytes(self.arena_bytes)
         slots = (self._table, self._pool, arena, *arrays)
-        status = self._run(slots, 0)
+        status = self._run(slots, 0 if changed else self._start)
         if status:
             self._carry_on(slots, status)
 
@@ -97,7 +103,7 @@ class Program:
         if isinstance(buffer.home, int):
             return _FIRST_ARGUMENT + buffer.home, 0
         if id(buffer.home) not in self._kept:
-            self._kept[id(buffer.home)] = np.require(buffer.home, requirements="CA")
+            self._kept[id(buffer.home)] = np.require(buffer.home, requirements=["C", "A"])
         return -1, address(self._kept[id(buffer.home)])
 
     def _call(self, kernel: int, units: int, cycles: float) -> list[int]:
@@ -112,29 +118,66 @@ class Program:
         self._parallel |= parallel
         return [driver.PARALLEL if parallel else driver.SERIAL, kernel, units, tasks, int(cycles) + 20]
 
-    def _assemble(self) -> np.ndarray:
+    def _operands(self, buffers: Sequence[Buffer]) -> list[int]:
+        assert len(buffers) <= driver.MAX_ARGUMENTS
+        return [len(buffers), *(word for buffer in buffers for word in self._place(buffer))]
+
+    def _launch(self, code: Code, buffers: dict[Any, Buffer]) -> list[int]:
+        library = jit.load(code.text, self.target)
+        self._kept[library] = library
+        head = self._call(library.address("kernel"), code.units, code.cycles)
+        return head + self._operands([buffers[value] for value in code.arguments])
+
+    def _prepack(self, action: Action, in_loop: bool, rarely: list[Any], always: list[Any]) -> Buffer | None:
+        """Adds the packing of a product's weights to one of the two prologues, and returns where they go."""
+        weights = action.subject.product.b.data
+        steady = weights.prim == "const" or weights in self._steady
+        if not steady and not (in_loop and weights.prim == "param" and weights.block.parent is None):
+            return None
+        packing = products.generate_packing(action.subject, self.target)
+        if packing is None:
+            return None
+        code, nbytes = packing
+        if (weights, code.text) not in self._packings:
+            buffer = Buffer(
+                nbytes, aligned_bytes(nbytes) if steady else None, self.arena_bytes - products.SCRATCH_BYTES
+            )
+            self.arena_bytes += 0 if steady else nbytes
+            (rarely if steady else always).extend(self._launch(code, {**action.buffers, products.PACKED: buffer}))
+            self._packings[weights, code.text] = buffer
+            self.packed += [weights] if weights in self._steady else []
+        return self._packings[weights, code.text]
+
+    def _assemble(self) -> None:
+        rarely: list[Any] = []
+        always: list[Any] = []
         words: list[Any] = []
-        labels = {}
+        labels, checks = {}, {}
         for action in self.actions:
             subject, buffers = action.subject, list(action.buffers.values())
             if action.kind == "label":
                 labels[action] = len(words)
-                continue
-            if action.kind == "jump":
+            elif action.kind == "jump":
                 words += [driver.JUMP_UNLESS if buffers else driver.JUMP, subject, action.unless, 0, 20]
+                words += self._operands(buffers)
             elif action.kind == "copy":
                 words += self._call(driver.library().address("copy"), buffers[0].nbytes, buffers[0].nbytes / 16)
+                words += self._operands(buffers)
             elif isinstance(subject, Whole) and subject.node.prim == "check":
-                self._checks[len(words)] = action
-                words += [driver.CHECK, 0, subject.operands[0].size, 0, 20]
-                buffers = buffers[:1]
+                checks[len(words)] = action
+                words += [driver.CHECK, 0, subject.operands[0].size, 0, 20, *self._operands(buffers[:1])]
+            elif getattr(subject, "product", None) and (
+                packed := self._prepack(action, _in_loop(subject), rarely, always)
+            ):
+                code = products.generate(subject, self.target, prepacked=True)
+                words += self._launch(code, {**action.buffers, products.PACKED: packed})
             else:
-                code = generate(subject, self.target)
-                library = jit.load(code.text, self.target)
-                self._kept[id(library)] = library
-                words += self._call(library.address("kernel"), code.units, code.cycles)
-                buffers = [action.buffers[value] for value in code.arguments]
-            assert len(buffers) <= driver.MAX_ARGUMENTS
-            words += [len(buffers), *(word for buffer in buffers for word in self._place(buffer))]
-        words += [driver.END, 0, 0, 0, 0, 0]
-        return np.array([labels[word] if isinstance(word, Action) else word for word in words], np.int64)
+                words += self._launch(generate(subject, self.target), action.buffers)
+        self._start, shift = len(rarely), len(rarely) + len(always)
+        self._checks = {at + shift: action for at, action in checks.items()}
+        words = [labels[word] + shift if isinstance(word, Action) else word for word in words]
+        self._table = np.array([*rarely, *always, *words, driver.END, 0, 0, 0, 0, 0], np.int64)
+
+
+def _in_loop(kernel: Kernel) -> bool:
+    return kernel.stores[0].target.block.is_loop

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -107,7 +108,7 @@ def _erf_series() -> tuple[list[float], list[float]]:
 
     def fit(function: Callable[[float], float], degree: int, end: float) -> list[float]:
         series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [0, end])
-        return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
+        return list(map(float, series.convert(kind=np.polynomial.Polynomial).coef))
 
     return fit(lambda t: math.erf(t**0.5) / t**0.5, 6, 1), fit(lambda t: math.log(math.erfc(t + 1)), 8, 3)
 
@@ -136,7 +137,7 @@ def _sine(x: Register, quarter_turns: int, name: str) -> Register:
     result = b.select((quadrant & 1).equals(0), odd, even)
     result = b.select((quadrant & 2).equals(0), result, -result)
     huge = b.intrinsic("fabs", x) > 2.0**22  # Beyond this the reduction above is not exact.
-    return b.when(b.across(huge, Register.__or__), lambda: [b.select(huge, b.each_lane(name, x), result)], [result])[0]
+    return b.when(b.across(huge, operator.or_), lambda: [b.select(huge, b.each_lane(name, x), result)], [result])[0]
 
 
 FUNCTIONS: dict[str, Callable[[Register], Register]] = {

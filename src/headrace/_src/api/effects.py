@@ -8,8 +8,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from headrace._src.api.ragged.tensor import as_tensor_or_ragged
+from headrace._src.api.strings.text import format_
 from headrace._src.base import nest
-from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.indexed_slices import IndexedSlices
 from headrace._src.core.operation import Operation
 from headrace._src.core.registry import raw
@@ -44,12 +45,12 @@ def _stream_name(stream: Any) -> str:
     )
 
 
-def _template(value: Any, summarize: int) -> tuple[str, list[Any]]:
+def _template(value: Any) -> tuple[str, list[Any]]:
     """The text of one input with a slot for each tensor, and those tensors."""
     tensors: list[Any] = []
 
     def slot(tensor: Any) -> str:
-        tensors.append(convert_to_tensor(tensor))
+        tensors.append(as_tensor_or_ragged(tensor))
         return f"\x00{len(tensors) - 1}\x00"  # Numbered, since a mapping may be shown in another order.
 
     def stand_in(leaf: Any) -> Any:
@@ -57,9 +58,7 @@ def _template(value: Any, summarize: int) -> tuple[str, list[Any]]:
         if kind == "SparseTensor":
             parts = slot(leaf.indices), slot(leaf.values), slot(leaf.dense_shape)
             return _Text("'SparseTensor(indices={}, values={}, shape={})'".format(*parts))
-        if kind == "RaggedTensor":
-            return _Text(slot(_ragged_text(leaf, summarize)))
-        if hasattr(type(leaf), "__tf_tensor__") and type(leaf) is not IndexedSlices:
+        if kind == "RaggedTensor" or hasattr(type(leaf), "__tf_tensor__") and type(leaf) is not IndexedSlices:
             return _Text(slot(leaf))
         return leaf
 
@@ -70,21 +69,6 @@ def _template(value: Any, summarize: int) -> tuple[str, list[Any]]:
     return _SLOT.join(pieces[::2]), [tensors[int(place)] for place in pieces[1::2]]
 
 
-def _ragged_text(ragged: Any, summarize: int) -> Any:
-    from headrace._src.api.callbacks import py_function
-
-    def text(rows: Any) -> str:
-        if not isinstance(rows, list):
-            return repr(rows.decode(errors="replace")) if isinstance(rows, bytes) else str(rows)
-        if 0 <= 2 * summarize < len(rows):
-            rows = [*rows[:summarize], _Text("..."), *rows[len(rows) - summarize :]]
-        return f"[{', '.join(map(text, rows))}]"
-
-    result = py_function(lambda value: text(value.to_list()), [ragged], "string")
-    result.set_shape(())
-    return result
-
-
 def print_values(*inputs: Any, **kwargs: Any) -> Any:
     """Prints tensors and nests of them when the op runs. Takes `output_stream`, `summarize`, `sep` and `end`."""
     options = {"output_stream": sys.stderr, "summarize": 3, "sep": " ", "end": "\n", "name": None}
@@ -92,9 +76,13 @@ def print_values(*inputs: Any, **kwargs: Any) -> Any:
         raise ValueError(f"Unrecognized keyword arguments for tf.print: {sorted(unknown)}")
     stream, summarize, sep, end, name = {**options, **kwargs}.values()
     summarize = 3 if summarize is None else summarize
-    parts = [_template(value, summarize) for value in inputs]  # type: ignore[arg-type]
+    parts = [_template(value) for value in inputs]
     tensors = [tensor for _, each in parts for tensor in each]
-    text = raw.StringFormat(tensors, str(sep).join(template for template, _ in parts), _SLOT, summarize)
+    template = str(sep).join(template for template, _ in parts)
+    if template == _SLOT and tensors[0].dtype == "string" and tensors[0].ndim == 0:
+        text = tensors[0]  # A string that is printed alone has no quotes.
+    else:
+        text = format_(template, tensors, _SLOT, summarize)  # type: ignore[arg-type]
     return raw.PrintV2(text, _stream_name(stream), end, name=name)
 
 

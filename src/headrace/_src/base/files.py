@@ -7,6 +7,7 @@ import errno
 import glob as globbing
 import os
 import posixpath
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -100,6 +101,8 @@ def glob(pattern: Any) -> list[str]:
         return [path for each in pattern for path in glob(each)]
     system, text = _locate(pattern)
     if system is None:
+        if "/" not in re.split(r"[*?[]", text)[0]:
+            text = "./" + text  # As in TensorFlow, a result always names its directory.
         return sorted(globbing.glob(text.replace("[^", "[!"), include_hidden=True))
     scheme, _, rest = os.fsdecode(pattern).partition("://")
     return sorted(f"{scheme}://{'/' * rest.startswith('/')}{path.lstrip('/')}" for path in system.glob(text))

@@ -163,7 +163,7 @@ def lookup_table_size(table_handle: Any) -> Any:
 
 
 def _export_shape(table: Operand, **_: Any) -> Any:
-    inner = table.handle and table.handle.shape
+    inner = table.handle.shape if table.handle else None
     return [None, None] if inner is None else [(None,), (None, *inner)]
 
 

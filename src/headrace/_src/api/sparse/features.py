@@ -22,7 +22,7 @@ def stored_values(x: Any) -> Any:
 
 def matching_values(x: Any, weights: Any) -> Any:
     """The stored values of `weights`, which must be laid out like `x`."""
-    kind = next((kind for kind in (SparseTensor, RaggedTensor) if isinstance(x, kind)), None)
+    kind: Any = next((kind for kind in (SparseTensor, RaggedTensor) if isinstance(x, kind)), None)
     if kind is None:
         return convert_to_tensor(weights)
     if not isinstance(weights, kind):
@@ -45,8 +45,11 @@ def bincount(
         raise ValueError(f"Unsupported value for argument axis={axis}. Only 0 and -1 are currently supported.")
     x = _any_tensor(values)
     weights = convert_to_tensor([], x.dtype) if weights is None else matching_values(x, weights)
-    options = {"minlength": -1 if minlength is None else minlength, "maxlength": -1 if maxlength is None else maxlength}
-    options.update(binary_output=binary_output, name=name)  # type: ignore[arg-type]
+    options: dict[str, Any] = {
+        "minlength": -1 if minlength is None else minlength,
+        "maxlength": -1 if maxlength is None else maxlength,
+    }
+    options.update(binary_output=binary_output, name=name)
     if not axis:
         parts = raw.DenseCountSparseOutput(raw.Reshape(stored_values(x), (-1,)), raw.Reshape(weights, (-1,)), **options)
     elif isinstance(x, SparseTensor):

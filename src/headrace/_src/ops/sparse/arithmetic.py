@@ -235,7 +235,7 @@ def _reduction(name: str, sparse_name: str, function: np.ufunc) -> None:
     inputs = "input_indices: int64, input_values: T, input_shape: int64, reduction_axes: int32"
     allowed = NUMBERS if function is np.add else REAL
 
-    def sparse_shape(*parts: Operand, keep_dims: bool) -> Any:
+    def sparse_shape(*parts: Any, keep_dims: bool) -> Any:
         shape = _reduced_shape(*parts, keep_dims=keep_dims)  # type: ignore[misc]
         return entries.of_rank(None if shape is None else len(shape))
 

@@ -176,7 +176,8 @@ def string_ngrams(
         raise ValueError(f"ngram_widths must be positive, but are {list(ngram_widths)}")
     tokens, rows = data.tolist(), []
     for start, length in zip(data_splits.tolist(), row_lengths(data_splits, len(data)).tolist()):
-        row, own = [], tokens[start : start + length]
+        row: list[bytes] = []
+        own = tokens[start : start + length]
         for width in ngram_widths:
             pad = width - 1 if pad_width < 0 else min(pad_width, width - 1)
             padded = [left_pad] * pad + own + [right_pad] * pad

@@ -147,6 +147,7 @@ from headrace._src.api.functional import (
 )
 from headrace._src.api.grids import (
     batch_to_space as batch_to_space,
+    extract_volume_patches as extract_volume_patches,
     meshgrid as meshgrid,
     repeat as repeat,
     required_space_to_batch_paddings as required_space_to_batch_paddings,
@@ -163,7 +164,6 @@ from headrace._src.api.grouping import (
     unique_with_counts as unique_with_counts,
     unravel_index as unravel_index,
 )
-from headrace._src.api.image.geometry import extract_volume_patches as extract_volume_patches
 from headrace._src.api.indexing import (
     boolean_mask as boolean_mask,
     gather as gather,

@@ -16,7 +16,7 @@ from headrace._src.ops.basic import shape_of
 
 # Each row is one output channel. The weights are those of the NTSC and PAL standards.
 _GRAY = np.array([[0.2989, 0.587, 0.114]])
-_YIQ = np.array([[0.299, 0.587, 0.114], [0.59590059, -0.27455667, -0.32134392], [0.2115, -0.52273617, 0.31119955]])
+_YIQ = np.array([[0.299, 0.587, 0.114], [0.59590059, -0.27455667, -0.32134392], [0.21153661, -0.52273617, 0.31119955]])
 _YUV = np.array([[0.299, 0.587, 0.114], [-0.14714119, -0.28886916, 0.43601035], [0.61497538, -0.51496512, -0.10001026]])
 
 
@@ -89,7 +89,7 @@ def hsv_to_rgb(images: Any, name: str | None = None) -> Tensor:
 
 def rgb_to_yiq(images: Any) -> Tensor:
     """Converts to the YIQ colour space."""
-    return _mixed(images, _YIQ)
+    return _mixed(images, _YIQ - [[0, 0, 0], [0, 0, 0], [3.661e-5, 0, 0]])  # TensorFlow rounds this one weight.
 
 
 def yiq_to_rgb(images: Any) -> Tensor:

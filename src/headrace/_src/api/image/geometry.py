@@ -26,12 +26,12 @@ class ResizeMethod:
     MITCHELLCUBIC = "mitchellcubic"
 
 
-def as_images(image: Any) -> Tensor:
-    """Converts an image or a batch. One of unknown rank is taken to be an image."""
+def as_images(image: Any, needs_rank: bool = True) -> Tensor:
+    """Converts an image or a batch. If the caller needs a rank and there is none, it is taken to be an image."""
     x = convert_to_tensor(image)
-    if x.ndim is None:
+    if x.ndim is None and needs_rank:
         return raw.EnsureShape(x, (None,) * 3)
-    if x.ndim not in (3, 4):
+    if x.ndim not in (None, 3, 4):
         raise ValueError(f"'image' (shape {x.shape}) must have either 3 or 4 dimensions.")
     return x
 
@@ -176,12 +176,12 @@ def central_crop(image: Any, central_fraction: Any) -> Tensor:
 
 def flip_left_right(image: Any) -> Tensor:
     """Reverses the columns."""
-    return raw.ReverseV2(as_images(image), (-2,))
+    return raw.ReverseV2(as_images(image, needs_rank=False), (-2,))
 
 
 def flip_up_down(image: Any) -> Tensor:
     """Reverses the rows."""
-    return raw.ReverseV2(as_images(image), (-3,))
+    return raw.ReverseV2(as_images(image, needs_rank=False), (-3,))
 
 
 def transpose(image: Any, name: str | None = None) -> Tensor:
@@ -214,6 +214,9 @@ def extract_patches(images: Any, sizes: Any, strides: Any, rates: Any, padding: 
     return raw.ExtractImagePatches(images, sizes, strides, rates, padding, name)
 
 
-def extract_volume_patches(input: Any, ksizes: Any, strides: Any, padding: str, name: str | None = None) -> Tensor:
-    """Gathers each window of a batch of volumes into the last axis."""
-    return raw.ExtractVolumePatches(input, ksizes, strides, padding, name)
+def extract_glimpse(
+    input: Any, size: Any, offsets: Any, centered: bool = True, normalized: bool = True, noise: str = "uniform",
+    name: str | None = None,
+) -> Tensor:  # fmt: skip
+    """A window of each image at its offset, with `noise` where it overhangs."""
+    return raw.ExtractGlimpseV2(input, size, offsets, centered, normalized, False, noise, name)

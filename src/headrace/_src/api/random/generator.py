@@ -31,7 +31,7 @@ def _words(value: Any) -> Any:
     return raw.Cast(value, dtypes.int64)
 
 
-def create_rng_state(seed: Any, alg: Any) -> np.ndarray:
+def create_rng_state(seed: Any, alg: Any) -> Tensor:
     """A generator's state, from an integer, low words first, or from a vector, padded in front."""
     size = _state_size(alg)
     if isinstance(seed, (int, np.integer)):
@@ -40,7 +40,7 @@ def create_rng_state(seed: Any, alg: Any) -> np.ndarray:
     if words.ndim != 1:
         raise ValueError(f"`seed` must be an integer or a vector, but has shape {words.shape}.")
     kept = [int(word) % 2**64 for word in words[:size]]
-    return np.array([0] * (size - len(kept)) + kept, np.uint64).view(np.int64)
+    return _words([0] * (size - len(kept)) + kept)
 
 
 def _from_key_counter(key: Any, counter: Any) -> Tensor:

@@ -171,19 +171,22 @@ def _distorted_box(
         raise ValueError("The aspect ratios and attempts must be positive, and the areas in (0, 1]")
     if not (boxes.size or use_image_if_no_bounding_boxes) or ((boxes < 0) | (boxes > 1)).any():
         raise ValueError("There must be bounding boxes, in [0, 1], unless use_image_if_no_bounding_boxes is set")
-    random, extent = bits.generator(), image_size[:2].astype(np.int64)
+    words, extent = iter(bits.words(4 * max_attempts).tolist()), image_size[:2].astype(np.int64)
     boxes = np.trunc((boxes.reshape(-1, 2, 2) if boxes.size else np.array([[[0, 0], [1, 1]]])) * extent)
     areas, (least, most) = (boxes[:, 1] - boxes[:, 0]).prod(1), np.multiply(area_range, extent.prod())
     for _ in range(max_attempts):
-        ratio = random.uniform(*aspect_ratio_range)
-        tallest = min(round(math.sqrt(most / ratio)), extent[0], int((extent[1] + 0.4999) / ratio))
-        height = random.integers(min(round(math.sqrt(least / ratio)), tallest), tallest + 1)
+        ratio = aspect_ratio_range[0] + next(words) % 2**23 / 2**23 * (aspect_ratio_range[1] - aspect_ratio_range[0])
+        tallest = min(round(math.sqrt(most / ratio)), int(extent[0]), int((extent[1] + 0.4999) / ratio))
+        height = min(round(math.sqrt(least / ratio)), tallest)
+        height += next(words) % (tallest - height + 1) if height < tallest else 0
+        height += bool(height * round(height * ratio) < least)  # Rounding may have taken the area out of range.
+        height -= bool(height * round(height * ratio) > most)
         size = np.array([height, round(height * ratio)])
-        if size.min() < 1 or not least <= size.prod() <= most:
+        if size.min() < 1 or (size > extent).any() or not least <= size.prod() <= most:
             continue
-        corner = random.integers(extent - size + 1)
+        corner = np.array([next(words) % room if room else 0 for room in (extent - size).tolist()])
         shared = (np.minimum(boxes[:, 1], corner + size) - np.maximum(boxes[:, 0], corner)).clip(0).prod(1)
-        if ((areas >= 1) & (shared >= covered * areas)).any():
+        if ((areas >= 1) & ((shared / areas).astype(np.float32) >= covered)).any():
             break
     else:
         corner, size = extent * 0, extent
@@ -209,7 +212,7 @@ def distorted_box(
     use_image_if_no_bounding_boxes: bool = False, _state: Stream,
 ) -> list[Array]:  # fmt: skip
     options = aspect_ratio_range, area_range, max_attempts, use_image_if_no_bounding_boxes
-    return _distorted_box(_state.take(1), image_size, boxes, covered, *options)
+    return _distorted_box(_state.take(max_attempts), image_size, boxes, covered, *options)
 
 
 @_host(

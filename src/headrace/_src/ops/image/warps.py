@@ -210,43 +210,71 @@ def _crop_image_second_gradient(op: Record, dx: Tensor) -> Any:
     return raw.CropAndResize(dx, boxes, which, shape_of(grads)[1:3], op.attrs["method"]), dboxes
 
 
-def _patch_geometry(dims: Any, ksizes: Ints, strides: Ints, padding: str, rates: Ints = (1,) * 5) -> Any:
-    layout = "NHWC" if len(dims) == 4 else "NDHWC"
+def _patch_geometry(dims: Any, ksizes: Ints, strides: Ints, rates: Ints, padding: str) -> Any:
     given = {"ksizes": ksizes, "strides": strides, "rates": rates}
-    window, strides, rates = (windows.spatial(values, len(dims), layout, name) for name, values in given.items())
-    return window, windows.geometry(dims[1:-1], window, strides, rates, padding)
+    window, strides, rates = (windows.spatial(values, 4, "NHWC", name) for name, values in given.items())
+    return window, windows.geometry(dims[1:3], window, strides, rates, padding)
 
 
 def _patches_shape(images: Operand, **attrs: Any) -> Shape:
-    dims = shapes.with_rank(images, 4 if "rates" in attrs else 5, "images")
+    dims = shapes.with_rank(images, 4, "images")
     window, moves = _patch_geometry(dims, **attrs)
-    return dims[0], *windows.positions(dims[1:-1], window, moves), shapes.product([*window, dims[-1]])
-
-
-def _patches(images: Array, *attrs: Any) -> Array:
-    window, moves = _patch_geometry(images.shape, *attrs)
-    patches = p.windows(p.pad_space(images, moves.padding), window, moves.strides, moves.dilations)
-    return p.reshape(patches, (*patches.shape[: images.ndim - 1], math.prod(window) * images.shape[-1]))
+    return dims[0], *windows.positions(dims[1:3], window, moves), shapes.product([*window, dims[3]])
 
 
 @op("ExtractImagePatches(images: T) -> patches: T", shape=_patches_shape)
 def image_patches(images: Array, *, ksizes: Ints, strides: Ints, rates: Ints, padding: str) -> Array:
-    return _patches(images, ksizes, strides, padding, rates)
-
-
-@op("ExtractVolumePatches(input: T) -> patches: T", shape=_patches_shape, T=REAL)
-def volume_patches(input: Array, *, ksizes: Ints, strides: Ints, padding: str) -> Array:
-    return _patches(input, ksizes, strides, padding)
+    window, moves = _patch_geometry(images.shape, ksizes, strides, rates, padding)
+    patches = p.windows(p.pad_space(images, moves.padding), window, moves.strides, moves.dilations)
+    return p.reshape(patches, (*patches.shape[:3], math.prod(patches.shape[3:])))
 
 
 @image_patches.gradient
-@volume_patches.gradient
 def _patches_gradient(op: Record, dy: Tensor) -> Tensor:
     """Finds where each element of the patches came from by taking patches of positions. Padding gives -1."""
     shape = shape_of(op.inputs[0])
     grid = raw.ConcatV2([shape[:-1], [1]], 0)
     count = raw.Prod(raw.Cast(grid, dtypes.int64), 0)
     one = raw.OnesLike(count)
-    sources = op.definition.entry(raw.Reshape(raw.Range(one, count + 1, one), grid), **op.attrs) - 1
+    sources = raw.ExtractImagePatches(raw.Reshape(raw.Range(one, count + 1, one), grid), **op.attrs) - 1
     rows = raw.Reshape(dy, [-1, shape[-1]])
     return raw.Reshape(raw.UnsortedSegmentSum(rows, raw.Reshape(sources, [-1]), count), shape)
+
+
+def _glimpse_shape(images: Operand, size: Operand, offsets: Operand, noise: str, **_: Any) -> Shape:
+    batch, _height, _width, channels = shapes.with_rank(images, 4, "input")
+    for given, wanted in zip(shapes.with_rank(offsets, 2, "offsets"), (batch, 2)):
+        shapes.same_size(given, wanted, "the images and their offsets")
+    if noise not in ("zero", "uniform", "gaussian"):
+        raise ValueError(f"`noise` must be 'zero', 'uniform' or 'gaussian', but is {noise!r}")
+    return batch, *new_size(size), channels
+
+
+@op(
+    "ExtractGlimpseV2(input: float32, size: int32, offsets: float32) -> glimpse: float32",
+    shape=_glimpse_shape,
+    static="size",
+    host=True,
+    stateful=True,
+    gradient=False,
+)
+def glimpse(
+    images: Array, size: Array, offsets: Array, *, centered: bool = True, normalized: bool = True,
+    uniform_noise: bool = True, noise: str = "uniform",
+) -> Array:  # fmt: skip
+    extent, random = np.float32(images.shape[1:3]), np.random.default_rng()
+    corners = offsets * extent if normalized else offsets
+    if centered:
+        corners = (corners + extent - size) / 2 if normalized else corners + extent / 2
+    rows, columns = (corners[:, axis, None].astype(np.int64) + np.arange(size[axis]) for axis in (0, 1))
+    y, x = rows[:, :, None], columns[:, None]
+    result = _pixels(images, np.arange(len(images))[:, None, None], y, x)
+    inside = ((y >= 0) & (y < extent[0]) & (x >= 0) & (x < extent[1]))[..., None]
+    low, high, mean, deviation = (
+        measure(images, (1, 2), keepdims=True) for measure in (np.min, np.max, np.mean, np.std)
+    )
+    if noise == "gaussian":
+        return np.where(inside, result, random.normal(mean, deviation, result.shape).clip(low, high).astype(np.float32))
+    return np.where(
+        inside, result, 0 if noise == "zero" else random.uniform(low, high, result.shape).astype(np.float32)
+    )

@@ -10,7 +10,6 @@ import numpy as np
 from headrace._src import prims as p
 from headrace._src.ops.random.streams import BLOCKS_PER_SAMPLE, Bits, join_words
 from headrace._src.prims import Array
-from headrace._src.prims.random_bits import philox_at
 
 Dims = tuple[int, ...]
 _FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": 23, "float64": 52}
@@ -72,11 +71,14 @@ def truncated_normal(bits: Bits, shape: Dims, dtype: np.dtype) -> np.ndarray:
     pending, blocks = np.arange(len(result), dtype=np.uint64), 1
     while pending.size:
         offsets = pending[:, None] * (group * BLOCKS_PER_SAMPLE // 4) + np.arange(blocks, dtype=np.uint64)
-        samples = _box_muller(philox_at(*bits, offsets.ravel()).ravel(), dtype).reshape(len(pending), -1)
+        samples = _box_muller(bits.blocks_at(offsets.ravel()).ravel(), dtype).reshape(len(pending), -1)
         inside = np.abs(samples) < 2
-        found = inside.cumsum(1, np.int16)
-        done = found[:, -1] >= group
-        result[pending[done]] = samples[inside & (found <= group) & done[:, None]].reshape(-1, group)
+        if blocks == 1:  # Most groups are whole at once, and need no searching.
+            result[...], done = samples, inside.view(f"u{group}")[:, 0] == int.from_bytes(b"\x01" * group)
+        else:
+            found = inside.cumsum(1, np.int16)
+            done = found[:, -1] >= group
+            result[pending[done]] = samples[inside & (found <= group) & done[:, None]].reshape(-1, group)
         pending, blocks = pending[~done], blocks * 2
     return result.ravel()[:count].reshape(shape)
 

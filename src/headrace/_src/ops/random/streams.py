@@ -17,9 +17,11 @@ from headrace._src.core.cell import UPDATING, Cell
 from headrace._src.core.state import state
 from headrace._src.prims import Array
 from headrace._src.prims.ir import current
+from headrace._src.prims.random_bits import philox_at
 
 BLOCKS_PER_SAMPLE = 256  # What a draw reserves, so that rejection sampling never reaches the next draw's bits.
 PHILOX, THREEFRY, AUTO_SELECT = 1, 2, 3
+_CHUNK = 8192
 _LARGEST_SEED = 2**31 - 1
 _DEFAULT_GLOBAL_SEED = 87654321
 _SCRAMBLING_KEY = np.array(0x02461E293EC8F720, np.uint64)
@@ -40,7 +42,13 @@ class Bits(NamedTuple):
         blocks = -(-count // 4)
         if not blocks:
             return np.zeros(0, np.uint32)
-        return p.slice(p.reshape(p.philox(self.key, self.counter, blocks), (4 * blocks,)), [0], [count])
+        if current.trace is not None:
+            return p.reshape(p.philox(self.key, self.counter, blocks), (4 * blocks,))[:count]
+        return self.blocks_at(np.arange(blocks, dtype=np.uint64)).ravel()[:count]
+
+    def blocks_at(self, offsets: np.ndarray) -> np.ndarray:
+        """The blocks at uint64 offsets from here, made a few at a time so that the rounds stay in the cache."""
+        return np.concatenate([philox_at(*self, offsets[at : at + _CHUNK]) for at in range(0, len(offsets), _CHUNK)])
 
     def generator(self) -> np.random.Generator:
         """A NumPy generator that depends only on this place, for samplers that run in Python."""
@@ -52,6 +60,9 @@ class _QuickBits(Bits):
 
     def words(self, count: int) -> Array:
         return _seeds.entropy.random_raw(-(-count // 2)).view(np.uint32)[:count]
+
+    def blocks_at(self, offsets: np.ndarray) -> np.ndarray:
+        return self.words(4 * len(offsets)).reshape(-1, 4)
 
 
 def from_seed(seed: Array) -> Bits:

@@ -1,0 +1,120 @@
+"""The sorted table under every checkpoint: blocks of keys and values, an index of the blocks, and a footer."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from headrace._src.base import errors, files
+from headrace._src.formats.tfrecord import masked_checksum
+
+MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
+_FOOTER = 48
+_BLOCK = 1 << 18
+_RESTART_EVERY = 16
+_WORD = struct.Struct("<I")
+
+
+def varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 127:
+        encoded.append(number & 127 | 128)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)
+
+
+def read_varint(data: bytes, position: int) -> tuple[int, int]:
+    """Returns the number and the position after it, or raises IndexError."""
+    number = 0
+    for shift in range(0, 70, 7):
+        byte = data[position]
+        position += 1
+        number |= (byte & 127) << shift
+        if byte < 128:
+            return number, position
+    raise IndexError(position)
+
+
+def _encode_block(items: list[tuple[bytes, bytes]]) -> bytes:
+    block, restarts = bytearray(), []
+    for number, (key, value) in enumerate(items):
+        if number % _RESTART_EVERY == 0:
+            restarts.append(len(block))
+        block += b"\0" + varint(len(key)) + varint(len(value)) + key + value  # No key shares a prefix.
+    restarts = restarts or [0]
+    return bytes(block) + struct.pack(f"<{len(restarts) + 1}I", *restarts, len(restarts))
+
+
+def encode_table(entries: Mapping[bytes, bytes]) -> bytes:
+    table = bytearray()
+
+    def add(items: list[tuple[bytes, bytes]]) -> bytes:
+        block = _encode_block(items) + b"\0"  # Zero says that it is not compressed.
+        handle = varint(len(table)) + varint(len(block) - 1)
+        table.extend(block + _WORD.pack(masked_checksum(block)))
+        return handle
+
+    index, pending, size = [], [], 0
+    for number, (key, value) in enumerate(sorted(entries.items()), 1):
+        pending.append((key, value))
+        size += len(key) + len(value)
+        if size >= _BLOCK or number == len(entries):
+            index.append((key, add(pending)))
+            pending, size = [], 0
+    handles = add([]) + add(index)
+    return bytes(table) + handles.ljust(_FOOTER - len(MAGIC), b"\0") + MAGIC
+
+
+def _decode_block(block: bytes) -> Iterator[tuple[bytes, bytes]]:
+    end = len(block) - _WORD.size * (1 + int.from_bytes(block[-4:], "little"))
+    if end < 0:
+        raise IndexError(end)
+    key, position = b"", 0
+    while position < end:
+        shared, position = read_varint(block, position)
+        fresh, position = read_varint(block, position)
+        size, position = read_varint(block, position)
+        start, position = position + fresh, position + fresh + size
+        if shared > len(key) or position > end:
+            raise IndexError(position)
+        key = key[:shared] + block[start - fresh : start]
+        yield key, block[start:position]
+
+
+def _read_block(file: Any, path: str, handle: bytes, length: int) -> bytes:
+    offset, position = read_varint(handle, 0)
+    size, _ = read_varint(handle, position)
+    if offset + size + 5 > length:
+        raise errors.DataLossError.of(f"{path} is damaged: it lists a block past the end of the file.")
+    file.seek(offset)
+    block = file.read(size + 1)
+    if file.read(4) != _WORD.pack(masked_checksum(block)):
+        raise errors.DataLossError.of(f"{path} is damaged: block checksum mismatch at byte {offset}.")
+    if block[-1]:
+        raise errors.UnimplementedError.of(f"{path} has compressed blocks (type {block[-1]}), which are not supported.")
+    return block[:-1]
+
+
+def read_table(path: str) -> Iterator[tuple[bytes, bytes]]:
+    """Yields every key with its value in order, holding one block at a time."""
+    with files.translated(path), files.open_binary(path) as file:
+        length = file.seek(0, 2)
+        file.seek(max(length - _FOOTER, 0))
+        footer = file.read(_FOOTER)
+        if len(footer) < _FOOTER or not footer.endswith(MAGIC):
+            raise errors.DataLossError.of(
+                f"Unable to open table file {path}: it is cut short, or is not a checkpoint (bad magic number)."
+            )
+        try:
+            start = read_varint(footer, read_varint(footer, 0)[1])[1]
+            last = None
+            for _, handle in _decode_block(_read_block(file, path, footer[start:], length)):
+                for key, value in _decode_block(_read_block(file, path, handle, length)):
+                    if last is not None and key <= last:  # This also ends an index that repeats a block.
+                        raise IndexError(key)
+                    last = key
+                    yield key, value
+        except IndexError:
+            raise errors.DataLossError.of(f"{path} is damaged: a block is malformed.") from None

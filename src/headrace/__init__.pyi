@@ -200,6 +200,10 @@ from headrace._src.api.ordering import (
 )
 from headrace._src.api.products import einsum as einsum, matmul as matmul, tensordot as tensordot
 from headrace._src.api.queues import CriticalSection as CriticalSection
+from headrace._src.api.ragged.arrays import (
+    ragged_fill_empty_rows as ragged_fill_empty_rows,
+    ragged_fill_empty_rows_grad as ragged_fill_empty_rows_grad,
+)
 from headrace._src.api.ragged.tensor import RaggedTensor as RaggedTensor, RaggedTensorSpec as RaggedTensorSpec
 from headrace._src.api.reductions import (
     argmax as argmax,

@@ -1,9 +1,10 @@
-"""WAV files of 16-bit samples."""
+"""WAV files of 16-bit samples, and the features that speech models compute from them."""
 
 from __future__ import annotations
 
 import io
 import wave
+from typing import Any
 
 import numpy as np
 
@@ -62,3 +63,45 @@ def encode_wav(audio: Array, sample_rate: Array) -> bytes:
         file.setparams((audio.shape[1], 2, int(sample_rate), len(audio), "NONE", ""))
         file.writeframes(samples.clip(-_FULL_SCALE, _FULL_SCALE - 1).astype(np.int16).tobytes())
     return contents.getvalue()
+
+
+def _fft_length(window_size: int) -> int:
+    return 1 << (window_size - 1).bit_length()
+
+
+def _spectrogram_shape(input: Operand, window_size: int, stride: int, **_: Any) -> Shape:
+    samples, channels = shapes.with_rank(input, 2, "input")
+    if window_size < 2 or stride < 1:
+        raise ValueError(f"`window_size` must be above 1 and `stride` above 0, but they are {window_size} and {stride}")
+    frames = None if samples is None else max(0, (samples - window_size) // stride + 1)
+    return channels, frames, _fft_length(window_size) // 2 + 1
+
+
+@op("AudioSpectrogram(input: float32) -> spectrogram: float32", shape=_spectrogram_shape, host=True, gradient=False)
+def spectrogram(input: Array, *, window_size: int, stride: int, magnitude_squared: bool = False) -> Array:
+    frames = input.T[:, np.arange(0, len(input) - window_size + 1, stride)[:, None] + np.arange(window_size)]
+    magnitudes = np.abs(np.fft.rfft(frames * np.hanning(window_size + 1)[:-1], _fft_length(window_size)))
+    return (magnitudes**2 if magnitude_squared else magnitudes).astype(np.float32)
+
+
+def _mfcc_shape(spectrogram: Operand, sample_rate: Operand, dct_coefficient_count: int, **_: Any) -> Shape:
+    shapes.with_rank(sample_rate, 0, "sample_rate")
+    return *shapes.with_rank(spectrogram, 3, "spectrogram")[:2], dct_coefficient_count
+
+
+@op("Mfcc(spectrogram: float32, sample_rate: int32) -> output: float32", shape=_mfcc_shape, host=True, gradient=False)
+def mfcc(
+    power: Array, sample_rate: Array, *, upper_frequency_limit: float = 4000.0, lower_frequency_limit: float = 20.0,
+    filterbank_channel_count: int = 40, dct_coefficient_count: int = 13,
+) -> Array:  # fmt: skip
+    """The cosine transform of the logarithms of triangular bands that are evenly spaced in mels."""
+    low, high, bands, bins = lower_frequency_limit, upper_frequency_limit, filterbank_channel_count, power.shape[2]
+    if not (0 <= low < high and 0 < dct_coefficient_count <= bands and sample_rate > 0 and bins > 1):
+        raise ValueError("The limits must rise, the rate be positive, and the coefficients be no more than the bands")
+    step = sample_rate / 2 / (bins - 1)
+    first, last = np.log1p(np.array([low, high]) / 700)
+    places = (np.log1p(np.arange(bins) * step / 700) - first) / (last - first) * (bands + 1)
+    weights = np.maximum(0, 1 - abs(places[:, None] - np.arange(1, bands + 1)))
+    weights[: int(1.5 + low / step)] = 0
+    cosines = np.cos(np.outer(np.arange(bands) + 0.5, np.arange(dct_coefficient_count)) * np.pi / bands)
+    return (np.log(np.maximum(np.sqrt(power) @ weights, 1e-12)) @ cosines * np.sqrt(2 / bands)).astype(np.float32)

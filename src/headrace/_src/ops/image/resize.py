@@ -27,6 +27,8 @@ _MOST_TAPS = 8  # With more, one matrix product is quicker than a pass for each.
 def _along(x: Array, axis: int, taps: Taps, dtype: Any, interpolate: bool) -> Array:
     batch, height, width, channels = x.shape
     indices, weights = taps.indices.T, taps.weights.T.astype(dtype)
+    if not x.size:
+        return p.zeros([len(taps.indices) if d == axis else size for d, size in enumerate(x.shape)], dtype)
     if len(indices) > _MOST_TAPS:
         spec = "yh,nhwc->nywc" if axis == 1 else "xw,nhwc->nhxc"
         return p.dot(spec, taps.matrix().astype(dtype), p.cast(x, dtype))
@@ -36,12 +38,16 @@ def _along(x: Array, axis: int, taps: Taps, dtype: Any, interpolate: bool) -> Ar
         indices = (indices[..., None] * channels + np.arange(channels)).reshape(weights.shape)
     else:
         weights = weights.reshape(*weights.shape, *(1,) * (3 - axis))
-    total, *others = (p.cast(p.gather(x, [where], axis), dtype) for where in indices)
-    if interpolate:  # In this form a flat region keeps its exact value.
-        return p.reshape((others[0] - total) * weights[1] + total, shape)
-    total = total * weights[0]
-    for other, weight in zip(others, weights[1:]):
-        total = total + other * weight
+    # The gathered arrays are new, so NumPy may work in them; fresh memory costs more than the arithmetic does.
+    parts = (p.cast(p.gather(x, [where], axis), dtype) for where in indices)
+    total = next(parts)
+    if not interpolate:
+        total *= weights[0]
+    for part, weight in zip(parts, weights[1:]):
+        if interpolate:  # In this form a flat region keeps its exact value.
+            part -= total
+        part *= weight
+        total += part
     return p.reshape(total, shape)
 
 

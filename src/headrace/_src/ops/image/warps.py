@@ -270,11 +270,9 @@ def glimpse(
     y, x = rows[:, :, None], columns[:, None]
     result = _pixels(images, np.arange(len(images))[:, None, None], y, x)
     inside = ((y >= 0) & (y < extent[0]) & (x >= 0) & (x < extent[1]))[..., None]
-    low, high, mean, deviation = (
-        measure(images, (1, 2), keepdims=True) for measure in (np.min, np.max, np.mean, np.std)
-    )
+    low, high = images.min((1, 2), keepdims=True), images.max((1, 2), keepdims=True)
+    fill = random.uniform(low, high, result.shape) if noise == "uniform" else np.zeros(())
     if noise == "gaussian":
-        return np.where(inside, result, random.normal(mean, deviation, result.shape).clip(low, high).astype(np.float32))
-    return np.where(
-        inside, result, 0 if noise == "zero" else random.uniform(low, high, result.shape).astype(np.float32)
-    )
+        mean, deviation = images.mean((1, 2), keepdims=True), images.std((1, 2), keepdims=True)
+        fill = random.normal(mean, deviation, result.shape).clip(low, high)
+    return np.where(inside, result, fill.astype(np.float32))

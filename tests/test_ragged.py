@@ -123,3 +123,13 @@ def test_display_and_shapes():
 def test_datasets():
     batches = tf.data.Dataset.from_tensor_slices(ragged(ROWS)).batch(2).map(lambda x: x + 1)
     assert listed(list(batches)) == [[[2, 3, 4], []], [[5, 6]]]
+
+
+def test_gather_forgets_uniform_rows():
+    assert tf.gather(Ragged.from_tensor(tf.ones([3, 4])), [0, 1]).shape.as_list() == [2, None]
+
+
+def test_fill_empty_rows():
+    filled = tf.ragged_fill_empty_rows([0, 2], [1.0, 2.0], 3, 9.0)
+    assert listed(filled) == [[0, 1, 2], [1, 9, 2], [False, True, False], [0, 2]]
+    assert listed(tf.ragged_fill_empty_rows_grad(filled[3], [3.0, 4.0, 5.0])) == [[3, 5], 4]

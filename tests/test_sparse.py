@@ -94,3 +94,10 @@ def test_serialization():
     x = sparse([[1, 0], [0, 0], [2, 3]])
     assert dense(tf.io.deserialize_many_sparse(tf.io.serialize_many_sparse(x), tf.int32)) == dense(x)
     assert dense(tf.io.deserialize_many_sparse(tf.io.serialize_sparse(x)[None], tf.int32, 3)) == [dense(x)]
+
+
+def test_dense_counts_of_sparse_and_ragged_rows():
+    shared = {"values": [1, 1, 5], "size": 2, "weights": [1.0, 2.0, 3.0]}
+    by_splits = tf.raw_ops.RaggedBincount(splits=[0, 2, 3], **shared)
+    by_indices = tf.raw_ops.SparseBincount(indices=[[0, 0], [0, 1], [1, 0]], dense_shape=[2, 2], **shared)
+    assert by_splits.numpy().tolist() == by_indices.numpy().tolist() == [[0, 3], [0, 0]]

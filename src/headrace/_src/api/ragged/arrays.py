@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from headrace._src.api.ragged.indexing import ALL, expand_dims, flattened, get_item, take
+from headrace._src.api.ragged.indexing import ALL, expand_dims, flattened, get_item, loosened, take
 from headrace._src.api.ragged.partition import RowPartition, of_lengths, uniform
 from headrace._src.api.ragged.tensor import (
     RaggedTensor,
     as_tensor_or_ragged,
     deepened,
-    nested,
     nrows,
     partitions_of,
     ragged,
@@ -114,6 +113,16 @@ def map_flat_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return first.with_flat_values(result)
 
 
+def ragged_fill_empty_rows(value_rowids: Any, values: Any, nrows: Any, default_value: Any, name: Any = None) -> Any:
+    """Gives each empty row one value. Also returns which rows those were, and where the old values went."""
+    return raw.RaggedFillEmptyRows(value_rowids, values, nrows, default_value, name)
+
+
+def ragged_fill_empty_rows_grad(reverse_index_map: Any, grad_values: Any, name: Any = None) -> Any:
+    """The gradients of `ragged_fill_empty_rows` for its values and its default value."""
+    return raw.RaggedFillEmptyRowsGrad(reverse_index_map, grad_values, name)
+
+
 def _converted(values: Any) -> list[Any]:
     values = list(values) if isinstance(values, (list, tuple)) else [values]
     if not values:
@@ -179,10 +188,7 @@ def stack(values: Any, axis: Any = 0, name: str | None = None) -> Any:
         if rank == 1:
             return ragged(raw.ConcatV2(values, 0), of_lengths([nrows(x) for x in values]))
         values = [deepened(x, rank - 1) for x in values]
-    joined = concat([deepened(expand_dims(x, axis), 1) for x in values], axis)
-    # TensorFlow gives the axes around the new one no static size, whatever the inputs' are.
-    loose = [RowPartition(rows.row_splits(), internal=True) for rows in partitions_of(joined)]
-    return nested(joined.flat_values, loose)
+    return loosened(concat([deepened(expand_dims(x, axis), 1) for x in values], axis))
 
 
 def stack_dynamic_partitions(data: Any, partitions: Any, num_partitions: Any, name: str | None = None) -> RaggedTensor:

@@ -40,6 +40,11 @@ def take(x: Any, indices: Any) -> Any:
     return nested(values, [RowPartition(new, old.uniform_row_length(), internal=True) for new, old in pairs])
 
 
+def loosened(x: RaggedTensor) -> Any:
+    """Forgets which partitions are uniform, as TensorFlow's gather and stack do."""
+    return nested(x.flat_values, [RowPartition(splits, internal=True) for splits in x.nested_row_splits])
+
+
 def expand_dims(input: Any, axis: Any, name: str | None = None) -> Any:
     """Inserts a uniform axis of size 1."""
     if not isinstance(input, RaggedTensor):
@@ -141,7 +146,7 @@ def gather(
             require(indices >= 0, "The index of a gather must not be negative")
             return x[indices]
         flat, partitions = _leaves(indices)
-        return nested(take(x, flat), partitions)
+        return loosened(nested(take(x, flat), partitions))
     x = deepened(x, 1)
     rows = x._row_partition
     if not batch_dims:

@@ -19,7 +19,6 @@ from headrace._src.ops.sparse import entries
 from headrace._src.prims import Array
 
 _PAIR = "a_indices: int64, a_values: T, a_shape: int64, b_indices: int64, b_values: T, b_shape: int64"
-_COUNTS = (dtypes.float32, dtypes.float64, *INDEX)
 
 
 def _pair_shape(*parts: Operand) -> Any:
@@ -300,56 +299,3 @@ def _softmax_gradient(op: Record, dy: Tensor) -> Any:
     (indices, _, shape), (y,) = op.inputs, op.outputs
     rows, totals, _ = raw.SparseReduceSumSparse(indices, dy * y, shape, -1)
     return None, y * (dy - _values_at(rows, totals, indices[:, :-1]))
-
-
-def _count(
-    rows: Array | None, nrows: int, values: Array, weights: Array, minlength: int, maxlength: int, binary: bool
-) -> Any:
-    """Counts values in each row, or all together if there are no `rows`, as a sparse tensor."""
-    if weights.size and weights.shape != values.shape:
-        raise ValueError(f"Weights and values must have the same shape, but have {weights.shape} and {values.shape}")
-    if (values < 0).any():
-        raise ValueError("Input values must all be non-negative")
-    values = values.ravel().astype(np.int64)
-    kept = values < maxlength if maxlength >= 0 else np.ones(len(values), bool)
-    indices, places = entries.distinct(np.stack([values] if rows is None else [rows, values], 1)[kept])
-    amounts = weights.ravel()[kept] if weights.size else np.ones(len(places), weights.dtype)
-    counts = np.ones(len(indices), weights.dtype) if binary else entries.combine(amounts, places, len(indices))
-    width = maxlength if maxlength >= 0 else max(values.max(initial=0) + 1, minlength)
-    return indices, counts, np.array([width] if rows is None else [nrows, width], np.int64)
-
-
-def _counting(inputs: str, rank: Callable[..., int | None]) -> Any:
-    outputs = "output_indices: int64, output_values: output_type, output_dense_shape: int64"
-    return op(
-        f"{inputs}, weights: output_type) -> {outputs}", shape=lambda *parts, **_: entries.of_rank(rank(*parts)),
-        host=True, gradient=False, T=INDEX, output_type=_COUNTS,
-    )  # fmt: skip
-
-
-@_counting("DenseCountSparseOutput(values: T", lambda values, _: values.rank)
-def dense_count(values: Array, weights: Array, *, minlength: int = -1, maxlength: int = -1, binary_output: bool) -> Any:
-    if values.ndim not in (1, 2):
-        raise ValueError(f"Input must be a 1 or 2-dimensional tensor, but has shape {list(values.shape)}")
-    rows = np.repeat(np.arange(len(values)), values.shape[1]) if values.ndim == 2 else None
-    return _count(rows, len(values), values, weights, minlength, maxlength, binary_output)
-
-
-@_counting(
-    "SparseCountSparseOutput(indices: int64, values: T, dense_shape: int64",
-    lambda *parts: (rank := entries.count_and_rank(*parts[:3])[1]) and min(rank, 2),
-)
-def sparse_count(
-    indices: Array, values: Array, dense_shape: Array, weights: Array, *, minlength: int = -1, maxlength: int = -1,
-    binary_output: bool,
-) -> Any:  # fmt: skip
-    rows = entries.columns(indices, dense_shape.tolist())[0] if len(dense_shape) > 1 else None
-    return _count(rows, dense_shape[0], values, weights, minlength, maxlength, binary_output)
-
-
-@_counting("RaggedCountSparseOutput(splits: int64, values: T", lambda *_: 2)
-def ragged_count(
-    splits: Array, values: Array, weights: Array, *, minlength: int = -1, maxlength: int = -1, binary_output: bool
-) -> Any:
-    rows = entries.positions(np.diff(splits))[0]
-    return _count(rows, len(splits) - 1, values, weights, minlength, maxlength, binary_output)

@@ -25,8 +25,15 @@ def test_seeded_values_are_tensorflows():
 
 
 def draws():
-    return [R.uniform([5]), R.normal([3], dtype=tf.float64), R.uniform([3], 2, 9, tf.int64), R.uniform([3], dtype="float16"),
-            R.categorical([[0.0, 1, 2]], 4), R.stateless_normal([3], SEED), tf.nn.dropout(tf.ones(6), 0.5)]  # fmt: skip
+    return [
+        R.uniform([5]),
+        R.normal([3], dtype=tf.float64),
+        R.uniform([3], 2, 9, tf.int64),
+        R.uniform([3], dtype="float16"),
+        R.categorical([[0.0, 1, 2]], 4),
+        R.stateless_normal([3], SEED),
+        tf.nn.dropout(tf.ones(6), 0.5),
+    ]
 
 
 def test_every_tier_reads_the_same_stream():

@@ -12,8 +12,18 @@ from headrace._src.core.tensor import Tensor
 from headrace._src.ops.random.streams import get_seed
 
 # Yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia.
-_COLORS = [[1, 1, 0], [0, 0, 1], [1, 0, 0], [0, 1, 0], [0.5, 0, 0.5], [0.5, 0.5, 0], [0.5, 0, 0], [0, 0, 0.5],
-           [0, 1, 1], [1, 0, 1]]  # fmt: skip
+_COLORS: list[list[float]] = [
+    [1, 1, 0],
+    [0, 0, 1],
+    [1, 0, 0],
+    [0, 1, 0],
+    [0.5, 0, 0.5],
+    [0.5, 0.5, 0],
+    [0.5, 0, 0],
+    [0, 0, 0.5],
+    [0, 1, 1],
+    [1, 0, 1],
+]
 
 
 def non_max_suppression(

@@ -193,7 +193,7 @@ def transpose(image: Any, name: str | None = None) -> Tensor:
 def rot90(image: Any, k: Any = 1, name: str | None = None) -> Tensor:
     """Turns counter-clockwise by `k` right angles."""
     x, turns = as_images(image), _plain(k) % 4
-    orders, flips = np.int32([[0, 1, 2, 3], [0, 2, 1, 3]])[:, -x.ndim :] - (4 - x.ndim), [-3, -2]
+    orders, flips = np.array([[0, 1, 2, 3], [0, 2, 1, 3]], np.int32)[:, -x.ndim :] - (4 - x.ndim), [-3, -2]
     if isinstance(turns, Tensor):
         turns = raw.Cast(turns, dtypes.int32)
         axes = convert_to_tensor(flips)[raw.GatherV2([0, 0, 0, 1], turns, 0) : raw.GatherV2([0, 1, 2, 2], turns, 0)]

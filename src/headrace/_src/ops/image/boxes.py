@@ -242,7 +242,9 @@ def draw_boxes(images: Array, boxes: Array, colors: Array) -> Array:
     result, (_, height, width, channels) = images.copy(), images.shape
     if not len(colors) or colors.shape[1] < channels:
         raise ValueError(f"`colors` must have a row of {channels} channels, but has shape {colors.shape}")
-    for image, own in zip(result, (boxes * np.float32([height - 1, width - 1] * 2)).astype(np.int64).tolist()):
+    for image, own in zip(
+        result, (boxes * np.array([height - 1, width - 1] * 2, np.float32)).astype(np.int64).tolist()
+    ):
         for index, (top, left, bottom, right) in enumerate(own):
             if top <= bottom and left <= right and min(bottom, right) >= 0:
                 rows, columns = slice(max(top, 0), bottom + 1), slice(max(left, 0), right + 1)

@@ -262,7 +262,7 @@ def glimpse(
     images: Array, size: Array, offsets: Array, *, centered: bool = True, normalized: bool = True,
     uniform_noise: bool = True, noise: str = "uniform",
 ) -> Array:  # fmt: skip
-    extent, random = np.float32(images.shape[1:3]), np.random.default_rng()
+    extent, random = np.array(images.shape[1:3], np.float32), np.random.default_rng()
     corners = offsets * extent if normalized else offsets
     if centered:
         corners = (corners + extent - size) / 2 if normalized else corners + extent / 2

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from headrace._src import prims as p
 from headrace._src.base.dtypes import FLOATS, INDEX
 from headrace._src.base.tensor_shape import Shape
@@ -65,7 +67,7 @@ def _dense_shape(features: Operand, labels: Operand) -> list[Shape]:
 
 @op("SoftmaxCrossEntropyWithLogits(features: T, labels: T) -> loss: T, backprop: T", shape=_dense_shape, T=FLOATS)
 def cross_entropy(features: Array, labels: Array) -> tuple[Array, Array]:
-    x = _shifted(p.broadcast_to(features, shapes.broadcast(features.shape, labels.shape) or ()))
+    x = _shifted(p.broadcast_to(features, np.broadcast_shapes(features.shape, labels.shape)))
     weights, targets = p.exp(x), p.widen(labels)
     total = p.reduce_sum(weights, -1, keepdims=True)
     loss = p.reduce_sum(targets * (p.log(total) - x), -1)

@@ -133,3 +133,9 @@ def test_fill_empty_rows():
     filled = tf.ragged_fill_empty_rows([0, 2], [1.0, 2.0], 3, 9.0)
     assert listed(filled) == [[0, 1, 2], [1, 9, 2], [False, True, False], [0, 2]]
     assert listed(tf.ragged_fill_empty_rows_grad(filled[3], [3.0, 4.0, 5.0])) == [[3, 5], 4]
+
+
+def test_reduction_of_unknown_rank():
+    spec = tf.RaggedTensorSpec(None, tf.int32, ragged_rank=1)
+    total = tf.function(lambda x: tf.reduce_sum(x, 1), input_signature=[spec], autograph=False)
+    assert listed(total(ragged(ROWS))) == [6, 0, 9]

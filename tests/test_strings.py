@@ -121,3 +121,8 @@ def test_messages():
     assert example.DESCRIPTOR.full_name == "tensorflow.Example"
     for message in (example, tf.make_tensor_proto([1, 2]).tensor_shape.dim[0]):
         assert pickle.loads(pickle.dumps(message)) == message
+
+
+def test_split_takes_an_unknown_rank_for_a_vector():
+    split = tf.function(lambda x: s.split(x), input_signature=[tf.TensorSpec(None, tf.string)], autograph=False)
+    assert split(["a b"]).to_list() == [[b"a", b"b"]]

@@ -271,5 +271,5 @@ def split(value: RaggedTensor, num_or_size_splits: Any, axis: Any = 0, num: Any 
     return [get_item(value, [*[ALL] * axis, slice(*pair)]) for pair in itertools.pairwise(edges)]
 
 
-def axes_of(axis: Any, rank: int) -> Sequence[int]:
+def axes_of(axis: Any, rank: int | None) -> Sequence[int]:
     return sorted({static_axis(each, rank) for each in _static_list(axis, "axis")})

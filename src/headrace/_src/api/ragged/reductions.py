@@ -56,7 +56,7 @@ def reduce(dense: Dense, combine: Segments, x: RaggedTensor, axis: Any, keepdims
         result = dense(x.flat_values, None)
         return raw.Reshape(result, [1] * known_rank(x)) if keepdims else result
     result = x
-    for each in reversed(axes_of(axis, known_rank(x))):
+    for each in reversed(axes_of(axis, x.shape.rank)):
         result = _along(dense, combine, result, each)
         result = expand_dims(result, each) if keepdims else result
     return result

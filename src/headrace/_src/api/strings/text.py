@@ -180,7 +180,9 @@ def _token_rows(vector: Any, tokens: Any) -> RaggedTensor:
 
 def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = None) -> Any:
     """Splits each string at `sep`, or at runs of whitespace, into a new ragged axis."""
-    sep = "" if sep is None else sep
+    sep, input = "" if sep is None else sep, as_tensor_or_ragged(input, dtypes.string)
+    if input.shape.rank is None and not isinstance(input, RaggedTensor):
+        input = raw.EnsureShape(input, [None])  # TensorFlow takes it for a vector too.
     return into_rows(lambda x: _token_rows(x, raw.StringSplitV2(x, sep, maxsplit, name)), input)
 
 

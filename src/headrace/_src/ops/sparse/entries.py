@@ -60,11 +60,9 @@ def distinct(indices: Array) -> tuple[Array, Array]:
 
 
 def look_up(indices: Array, values: Array, wanted: Array) -> Array:
-    """The values at the `wanted` indices, with zero where there is no entry."""
+    """The sum of the values at each of the `wanted` indices, which is zero where there is no entry."""
     both, places = distinct(np.concatenate([indices, wanted]))
-    table = np.zeros(len(both), values.dtype)
-    table[places[: len(indices)]] = values
-    return table[places[len(indices) :]]
+    return combine(values, places[: len(indices)], len(both))[places[len(indices) :]]
 
 
 def combine(values: Array, groups: Array, count: int, function: np.ufunc = np.add) -> Array:

@@ -122,6 +122,7 @@ def test_elements_and_counts(name, mode, monkeypatch):
         (lambda: D.range(1).filter(lambda x: x), ValueError, "scalar bool"),
         (lambda: D.range(1).flat_map(lambda x: x), TypeError, "must return a `Dataset`"),
         (lambda: D.range(1).scan(0.0, lambda s, x: (x, x)), TypeError, "initial state"),
+        (tf.function(lambda: list(iter(D.range(1))), autograph=False), TypeError, "cannot end there"),
         (lambda: len(D.range(1).repeat()), TypeError, "infinite"),
         (lambda: list(runs(2).batch(2)), tf.errors.InvalidArgumentError, "different shapes"),
         (lambda: list(runs(3).padded_batch(3, [2])), tf.errors.InvalidArgumentError, "smaller size"),

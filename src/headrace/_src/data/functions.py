@@ -49,7 +49,7 @@ class Traced(FuncGraph):
         self.spec, self.like = spec, like
         self.is_nested = state.graph is not None
         self.python = function if Mode.debug and not self.is_nested else None
-        with building(self):
+        with building(self), autograph.converting(autograph.options_for(None)):
             flat = structure.flat_specs(spec)
             arguments = [self.add_argument(x.dtype, x._dims, name=f"args_{i}") for i, x in enumerate(flat)]
             result = _call(autograph.convert(function), structure.pack(spec, arguments))

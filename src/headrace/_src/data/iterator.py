@@ -22,6 +22,7 @@ from headrace._src.data.plan import Plan, Settings, check_plan
 from headrace._src.data.structure import Element
 
 _consumer = functools.partial(op, host=True, stateful=True, gradient=False)
+_MOST_TRACED_READS = 1000
 
 
 def _open(plan: Plan) -> Any:
@@ -111,6 +112,7 @@ class Iterator(Composite):
 
     def __init__(self, resource: Any, element_spec: Any) -> None:
         self._iterator_resource, self._element_spec = resource, element_spec
+        self._traced = 0, 0  # The id of the graph that last called `next`, and how often it has.
 
     @staticmethod
     def _over(dataset: Any) -> Iterator:
@@ -138,13 +140,25 @@ class Iterator(Composite):
 
     def __next__(self) -> Any:
         if state.graph is not None:
-            return self.get_next()
+            return self._traced_next()
         element = self._iterator_resource._array.read()
         if element is None:
             raise StopIteration
         return self._pack(element)
 
     next = __next__
+
+    def _traced_next(self) -> Any:
+        """A graph has no StopIteration, so a Python loop over this iterator would trace for ever."""
+        graph, count = self._traced
+        self._traced = id(state.graph), count + 1 if graph == id(state.graph) else 1
+        if self._traced[1] > _MOST_TRACED_READS:
+            self._traced = 0, 0
+            raise errors.OperatorNotAllowedInGraphError(
+                f"One trace called `next` on a dataset's iterator over {_MOST_TRACED_READS} times. A Python loop over "
+                "a dataset cannot end there: use a `for` loop that AutoGraph converts, or `iterator.get_next()`."
+            )
+        return self.get_next()
 
     def get_next(self) -> Any:
         """Returns the next element, or raises OutOfRangeError at the end."""

@@ -1,5 +1,7 @@
 """Convolution and pooling, against loops over the output's positions."""
 
+from itertools import pairwise
+
 import numpy as np
 
 import headrace
@@ -81,6 +83,19 @@ def with_argmax(tf, x):
     return y**2, tf.gather(tf.reshape(x, [2, -1]), where, batch_dims=1)
 
 
+def fractional(name, reduce, pseudo_random):
+    def function(tf, x):
+        return getattr(tf.nn, name)(x, [1.6, 1.5], pseudo_random, True, seed=3)
+
+    def expected(x):
+        _, rows, columns = map(np.asarray, function(headrace, x))
+        regions = [[x[:, a : b + 1, c : d + 1] for c, d in pairwise(columns)] for a, b in pairwise(rows)]
+        assert (rows[-1], columns[-1], len(rows), len(columns)) == (5, 6, 4, 5)
+        return np.moveaxis([[reduce(region, (1, 2)) for region in row] for row in regions], 2, 0), rows, columns
+
+    return Case(name, function, [IMAGES], expected, order=1)
+
+
 EXPLICIT = [(0, 0), (1, 0), (2, 1), (0, 0)]
 CASES = [
     convolution("conv2d", IMAGES, floats(3, 2, 4, 3), 1, "VALID"),
@@ -127,6 +142,8 @@ CASES = [
         [IMAGES, floats(1, 1, 1, 4)],
         raises=(Invalid, "does not match"),
     ),
+    fractional("fractional_max_pool", np.max, False),
+    fractional("fractional_avg_pool", np.mean, True),
     pooling("max_pool", IMAGES, 2, 2, "VALID"),
     pooling("max_pool2d", IMAGES, 3, 2, "SAME"),
     pooling("max_pool2d", IMAGES, 3, 1, EXPLICIT),

@@ -14,6 +14,7 @@ from headrace._src.core.registry import raw
 from headrace._src.core.static import static_value
 from headrace._src.core.tensor import Tensor
 from headrace._src.ops.basic import shape_of
+from headrace._src.ops.random.streams import get_seed
 
 
 def _pool(
@@ -154,3 +155,24 @@ def with_space_to_batch(
         extra = -(shape[axis] + low + high) % rate
         block[axis - 1], pads[axis - 1], crops[axis - 1] = rate, [low, high + extra], [0, extra]
     return raw.BatchToSpaceND(op(raw.SpaceToBatchND(x, block, pads), len(rates), "VALID"), block, crops)
+
+
+def _fractional(op: Callable[..., Any], value: Any, ratio: Any, options: Any, seed: int, name: str | None) -> Any:
+    seeds = get_seed(seed) if seed else (0, 0)
+    return op(value, per_axis(ratio, "NHWC", "pooling_ratio"), *options, bool(seed), *seeds, name)
+
+
+def fractional_max_pool(
+    value: Any, pooling_ratio: Any, pseudo_random: bool = False, overlapping: bool = False, seed: int = 0,
+    name: str | None = None,
+) -> Any:  # fmt: skip
+    """The maxima of random regions that shrink images by `pooling_ratio`, and the regions' row and column edges."""
+    return _fractional(raw.FractionalMaxPool, value, pooling_ratio, (pseudo_random, overlapping), seed, name)
+
+
+def fractional_avg_pool(
+    value: Any, pooling_ratio: Any, pseudo_random: bool = False, overlapping: bool = False, seed: int = 0,
+    name: str | None = None,
+) -> Any:  # fmt: skip
+    """`fractional_max_pool`, with the mean of each region."""
+    return _fractional(raw.FractionalAvgPool, value, pooling_ratio, (pseudo_random, overlapping), seed, name)

@@ -12,6 +12,7 @@ from headrace._src.base import dtypes
 from headrace._src.base.dtypes import DType
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import raw
+from headrace._src.core.state import state
 from headrace._src.core.tensor import SymbolicTensor
 from headrace._src.ops import tables
 from headrace._src.tracing.lifting import lift
@@ -169,7 +170,9 @@ class StaticHashTable(_StoredTable):
         return raw.HashTableV2(key_dtype=self._key_dtype, value_dtype=self._value_dtype)
 
     def _initialize(self) -> None:
-        self._initializer.initialize(self)
+        self.initializer = self._initializer.initialize(self)
+        if state.graph is not None and not state.graph.building_function:
+            state.graph.add_to_collection("table_initializer", self.initializer)
 
     @property
     def default_value(self) -> Any:
@@ -194,6 +197,7 @@ class StaticVocabularyTable(_Table):
         self._table = StaticHashTable(initializer, -1) if initializer else None
         self._num_oov_buckets, self._name = num_oov_buckets, name or "hash_table"
         self._resource_handle = self._table and self._table.resource_handle
+        self.initializer = self._table.initializer if self._table else raw.NoOp()
 
     def size(self, name: str | None = None) -> Any:
         """The number of ids, those for unknown keys included."""

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 
 Getter = Callable[[str], object]
+V1 = "headrace.compat.v1"  # Below it, names are looked up in a table rather than listed in each module.
 
 
 def children(module_name: str) -> Getter:
@@ -21,6 +22,10 @@ def children(module_name: str) -> Getter:
             except ModuleNotFoundError as error:
                 if error.name != path:
                     raise
+            if f"{module_name}.".startswith(f"{V1}."):
+                value = importlib.import_module("headrace._src.v1.mirror").find(module_name[len(V1) + 1 :], name)
+                setattr(sys.modules[module_name], name, value)
+                return value
         raise AttributeError(f"headrace does not have tf{path.removeprefix('headrace')}")
 
     return load

@@ -27,6 +27,8 @@ from headrace._src.core.static import Operand
 from headrace._src.core.tensor import EagerTensor, Handle, SymbolicTensor
 
 _MAX_PLANS = 512  # For each op, so that a stream of new shapes does not grow memory.
+# TensorFlow converts these ops' operands one by one, so a Python value of the wrong kind fails in the op itself.
+_LENIENT = ("AddV2", "MatMul", "BatchMatMulV2")
 
 
 def apply(
@@ -117,9 +119,9 @@ def _execute(record: Record) -> None:
             shapes = output_shapes(record, [Operand.of(tensor) for tensor in record.inputs])
         if definition.host:  # It may call back into Python, and a context cannot be entered twice.
             with np.errstate(all="ignore"):
-                results = record.run(arrays)
+                results = record.compute(arrays)
         else:
-            results = state.quietly(record.run, arrays)
+            results = state.quietly(record.compute, arrays)
     except Exception as error:
         raise record.explain(error, arrays) from error.__cause__
     for result, dtype, shape in zip(results, kinds, shapes or [None] * len(kinds), strict=True):
@@ -209,7 +211,8 @@ class _Plan:
                 rest = iter(arrays)
                 return general(*group([next(rest) if x is None else x._array for x in fixed], counts))
 
-        self.run = hooks.accelerate(record, run)
+        self.run = run
+        hooks.accelerate(self, record)
 
     def record(self, definition: OpDef, inputs: Sequence[Any], outputs: Sequence[Any]) -> Record:
         if len(inputs) < len(self.statics):
@@ -300,7 +303,8 @@ def entry(definition: OpDef) -> Callable[..., Any]:
             scope[f"_allowed_{x}"] = _allowed(definition, arg)
             sibling = local[others[0]] if len(others) == 1 else f"[{', '.join(map(local.__getitem__, others))}]"
             if arg.type not in local:
-                convert.append(f"    if _type({x}) is not _Eager: {x} = _operand({x}, {sibling}, _allowed_{x})")
+                converted = f"_operand({x}, {sibling}, _allowed_{x}, {definition.name not in _LENIENT})"
+                convert.append(f"    if _type({x}) is not _Eager: {x} = {converted}")
             key.append(f"{x}.dtype.as_datatype_enum, {x}._array.shape")
             arrays.append(f"{x}._array")
             dynamic.append(x)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from headrace._src.base import errors, source
 from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import Shape
+from headrace._src.core import hooks
 from headrace._src.core.operation import Operation
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
@@ -23,7 +25,7 @@ def building(graph: Graph | None) -> Iterator[Any]:
         yield graph
         return
     state.parked_tapes[outer] = state.tapes
-    was_parked = graph in state.parked_tapes
+    was_parked, was_own = graph in state.parked_tapes, "graph" in vars(state)
     state.graph, state.tapes = graph, state.parked_tapes.pop(graph, ())
     try:
         yield graph
@@ -31,6 +33,25 @@ def building(graph: Graph | None) -> Iterator[Any]:
         if was_parked:
             state.parked_tapes[graph] = state.tapes
         state.graph, state.tapes = outer, state.parked_tapes.pop(outer)
+        if not was_own:
+            del state.graph
+
+
+def outermost(graph: Graph | None) -> Graph | None:
+    """The graph that is left on stepping out of every function: one for a session, or None in eager code."""
+    while graph is not None and graph.building_function:
+        graph = graph.outer_graph
+    return graph
+
+
+def default_graph() -> Graph:
+    """Returns the graph that ops are being added to, or in eager code the process's own."""
+    return state.graph or Graph.process_default
+
+
+def set_graph_mode(enabled: bool) -> None:
+    """Chooses what every thread does outside any graph's block: add ops to the process's graph, or run them."""
+    type(state).graph = Graph.process_default if enabled else None
 
 
 def localize(tensor: Tensor) -> Any:
@@ -59,6 +80,9 @@ class Graph:
     """A dataflow graph. Ops are kept in the order they were made, which is also a valid one to run."""
 
     building_function = False
+    process_default: Graph
+    finalized = False
+    gradient_overrides: dict[str, Callable[..., Any]] = {}
     outer_graph: Graph | None = None
     on_variable: Callable[[Any], None] | None = None  # Told of each variable made while this graph is traced.
 
@@ -70,6 +94,9 @@ class Graph:
         self.call_values: dict[int, Any] = {}  # While tracing for a call, its tensors by placeholder id.
         self._by_name: dict[str, Operation] = {}
         self._name_counts: dict[str, int] = {}
+        self._collections: dict[Any, list[Any]] = {}
+        self._unfeedable: set[int] = set()
+        self._unfetchable: set[Operation] = set()
 
     def as_default(self) -> contextlib.AbstractContextManager[Any]:
         return building(self)
@@ -87,6 +114,11 @@ class Graph:
 
     def add(self, op: Operation, name: str | None) -> None:
         """A name that ends in a slash is taken as it is, without the slash."""
+        if self.finalized:
+            self._check_open()
+        if op.type in self.gradient_overrides:
+            op.gradient = self.gradient_overrides[op.type]
+        op._id = len(self.operations)
         exact = name is not None and name.endswith("/") and name[:-1] not in self._by_name
         op.name = name[:-1] if name and exact else self.unique_name((name or op.type).rstrip("/"))
         op.graph, op.control_inputs = self, self.control
@@ -99,6 +131,8 @@ class Graph:
         if type(tensor) is EagerTensor:
             with building(self):
                 return raw.Const(value=tensor._array, dtype=tensor.dtype)
+        if tensor.graph is not self and not tensor.graph.building_function:
+            raise ValueError(f"{tensor} must be from the same graph as the op that uses it, the default graph.")
         if tensor.graph is not self:
             raise errors.InaccessibleTensorError(_out_of_scope(tensor))
         return tensor
@@ -124,6 +158,122 @@ class Graph:
     def has_effects(self) -> bool:
         return any(op.has_effects for op in self.operations)
 
+    def effects_since(self, version: int) -> list[Operation]:
+        """The ops with effects made since `version` was read. A session runs them only as control inputs."""
+        return [op for op in self.operations[version:] if op.has_effects]
+
+    def as_graph_element(self, obj: Any, allow_tensor: bool = True, allow_operation: bool = True) -> Any:
+        """Returns the tensor or op of this graph that a name, a variable, a tensor or an op stands for."""
+        found = obj._as_graph_element() if hasattr(obj, "_as_graph_element") else obj
+        found = found.decode() if isinstance(found, bytes) else found
+        wanted = " or ".join(["Tensor"] * allow_tensor + ["Operation"] * allow_operation)
+        if isinstance(found, str):
+            if not (allow_tensor if ":" in found else allow_operation):
+                raise ValueError(f"The name {found!r} does not name a {wanted}: a tensor's is <op name>:<index>.")
+            return self.get_tensor_by_name(found) if ":" in found else self.get_operation_by_name(found)
+        if not (allow_tensor and type(found) is SymbolicTensor or allow_operation and isinstance(found, Operation)):
+            raise TypeError(f"Can not convert a {type(obj).__name__} into a {wanted}.")
+        if found.graph is not self:
+            raise ValueError(f"{found!r} is not an element of this graph.")
+        return found
+
+    @property
+    def version(self) -> int:
+        """A number that grows with each new op."""
+        return len(self.operations)
+
+    def finalize(self) -> None:
+        """Makes the graph read-only."""
+        self.finalized = True
+
+    def _unsafe_unfinalize(self) -> None:
+        self.finalized = False
+
+    def _check_open(self) -> None:
+        if self.finalized:
+            raise RuntimeError("Graph is finalized and cannot be modified.")
+
+    @property
+    def collections(self) -> list[Any]:
+        return list(self._collections)
+
+    def get_all_collection_keys(self) -> list[str]:
+        return [key for key in self._collections if isinstance(key, str)]
+
+    def get_collection_ref(self, name: Any) -> list[Any]:
+        """Returns the collection's own list, making it if need be."""
+        return self._collections.setdefault(name, [])
+
+    def get_collection(self, name: Any, scope: str | None = None) -> list[Any]:
+        """Returns a copy of the collection. With `scope`, only the items whose names start with that pattern."""
+        items = self._collections.get(name, ())
+        return [x for x in items if scope is None or hasattr(x, "name") and re.match(scope, x.name)]
+
+    def add_to_collection(self, name: Any, value: Any) -> None:
+        self._check_open()
+        self.get_collection_ref(name).append(value)
+
+    def add_to_collections(self, names: Any, value: Any) -> None:
+        for name in [names] if isinstance(names, str) else dict.fromkeys(names):
+            self.add_to_collection(name, value)
+
+    def clear_collection(self, name: Any) -> None:
+        self._check_open()
+        self._collections.pop(name, None)
+
+    @contextlib.contextmanager
+    def _with(self, field: str, value: Any) -> Iterator[Any]:
+        outer = getattr(self, field)
+        setattr(self, field, value)
+        try:
+            yield value
+        finally:
+            setattr(self, field, outer)
+
+    @contextlib.contextmanager
+    def name_scope(self, name: str | None) -> Iterator[str]:
+        """Prefixes new names. None or "" clears the prefix, and a name ending in a slash is the whole of it."""
+        if name and not re.fullmatch(r"[\w.\\/>-]*" if self.scope else r"[A-Za-z0-9.][\w.\\/>-]*", name):
+            raise ValueError(f"{name!r} is not a valid scope name.")
+        with self._with("scope", f"{self.unique_name(name)}/" if name and name[-1] != "/" else name or "") as scope:
+            yield scope
+
+    def get_name_scope(self) -> str:
+        return self.scope.rstrip("/")
+
+    def control_dependencies(self, control_inputs: Any) -> contextlib.AbstractContextManager[Any]:
+        """Makes new ops run after `control_inputs`; None clears the enclosing ones."""
+        ops = [x if isinstance(x, Operation) else getattr(x, "op", None) for x in control_inputs or ()]
+        own = [op for op in ops if isinstance(op, Operation) and op.graph is self]
+        return self._with("control", () if control_inputs is None else (*self.control, *own))
+
+    def gradient_override_map(self, op_type_map: dict[str, str]) -> contextlib.AbstractContextManager[Any]:
+        """Gives new ops of some types the gradient that is registered under another name."""
+        overrides = {kind: hooks.named_gradient(name) for kind, name in op_type_map.items()}
+        return self._with("gradient_overrides", self.gradient_overrides | overrides)
+
+    def device(self, device_name_or_function: Any) -> contextlib.AbstractContextManager[None]:
+        """Every op runs on the CPU, whatever this names."""
+        return contextlib.nullcontext()
+
+    def colocate_with(self, op: Any, ignore_existing: bool = False) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def prevent_feeding(self, tensor: Tensor) -> None:
+        self._unfeedable.add(id(tensor))
+
+    def is_feedable(self, tensor: Tensor) -> bool:
+        return id(tensor) not in self._unfeedable
+
+    def prevent_fetching(self, op: Operation) -> None:
+        self._unfetchable.add(op)
+
+    def is_fetchable(self, tensor_or_op: Any) -> bool:
+        return getattr(tensor_or_op, "op", tensor_or_op) not in self._unfetchable
+
+
+Graph.process_default = Graph()
+
 
 class FuncGraph(Graph):
     """The body of a function. `inputs` are its placeholders: the arguments, then the captures."""
@@ -135,6 +285,8 @@ class FuncGraph(Graph):
         self.name = name
         self.outer_graph = state.graph
         self.seed = getattr(state.graph, "seed", None)
+        if state.graph is not None:
+            self._collections, self.gradient_overrides = state.graph._collections, state.graph.gradient_overrides
         self.arguments: list[SymbolicTensor] = []
         self.outputs: list[SymbolicTensor] = []
         self.structured_outputs: Any = None
@@ -198,7 +350,8 @@ class FuncGraph(Graph):
             raise errors.InaccessibleTensorError(_out_of_scope(tensor))
         known = tensor._array if eager else tensor._known if tensor.op.type == "Const" else None
         exact = tensor.dtype.is_integer or tensor.dtype.is_bool  # No gradient could flow back to it.
-        if exact and known is not None and known.size <= 128:
+        fixed = eager or tensor.graph.building_function  # A session may feed any tensor of its graph.
+        if exact and fixed and known is not None and known.size <= 128:
             with building(self):
                 self._constants[id(tensor)] = tensor, raw.Const(value=known, dtype=tensor.dtype)
             return self._constants[id(tensor)][1]

@@ -8,7 +8,8 @@ from typing import Any
 _HOMES = {
     "get_item": "ops.slicing",  # (tensor, key): `tensor[key]`.
     "run_graph": "runtime.executor",  # (graph, arrays): the arrays of the graph's outputs.
-    "accelerate": "runtime.eager",  # (record, run): `run`, or a faster equal, for calls like this one.
+    "accelerate": "runtime.eager",  # (plan, record): sees to it that `plan.run` gets faster if it is used.
+    "named_gradient": "tracing.custom_gradients",  # (name): the raw gradient function registered under it.
     "entry": "core.dispatch",  # (op): the function that applies it.
 }
 

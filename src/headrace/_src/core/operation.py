@@ -10,7 +10,7 @@ import numpy as np
 from headrace._src.base import errors, source
 from headrace._src.base.tensor_shape import TensorShape
 from headrace._src.core.registry import OpDef
-from headrace._src.core.tensor import Opaque
+from headrace._src.core.tensor import Opaque, session_for
 
 Counts = tuple[int | None, ...] | None  # The length of each list input, or None if the op has none.
 
@@ -63,7 +63,7 @@ class Record:
         counts = self.counts or [None] * len(args)
         return [arg.name in static for arg, n in zip(args, counts) for _ in range(1 if n is None else n)]
 
-    def run(self, arrays: Sequence[Any]) -> list[Any]:
+    def compute(self, arrays: Sequence[Any]) -> list[Any]:
         """Runs the body on flat inputs, and returns flat outputs."""
         results = self.definition.body(*group(arrays, self.counts), **self.attrs)
         return [as_array(results)] if self.definition.single else [as_array(x) for x in results or ()]
@@ -119,6 +119,7 @@ class Operation(Record):
 
     device = ""
     graph: Any
+    _id: int  # Its place among the graph's ops, in the order they were made.
     stack: source.Stack
     inputs: list[Any]
     outputs: list[Any]
@@ -136,6 +137,10 @@ class Operation(Record):
         if self.definition.stateful or not self.outputs:
             return True
         return self.definition.host and any(graph.has_effects for graph in self.subgraphs)
+
+    def run(self, feed_dict: Any = None, session: Any = None) -> None:
+        """Runs the op in `session`, or in the default one."""
+        session_for(self, session).run(self, feed_dict)
 
     def values(self) -> tuple[Any, ...]:
         return tuple(self.outputs)

@@ -10,8 +10,12 @@ import numpy as np
 
 
 class _State(threading.local):
+    # The Graph that ops are added to; None when they run eagerly. The class's value is the whole process's, and a
+    # thread has its own only inside `building`.
+    graph: Any = None
+    sessions: tuple[Any, ...] = ()  # The last is the default one.
+
     def __init__(self) -> None:
-        self.graph: Any = None  # The Graph that ops are added to; None when they run eagerly.
         self.tapes: tuple[Any, ...] = ()  # Those that record in `graph`.
         self.parked_tapes: dict[Any, tuple[Any, ...]] = {}  # Those of the enclosing graphs.
         self.stack: Any = None  # Stands in for the caller's stack: a gradient uses its forward op's.

@@ -79,6 +79,8 @@ def fold(op: Any) -> None:
     elif op.type in ("Shape", "ShapeN", "Size", "Rank"):
         for x, output in zip(op.inputs, outputs):
             output._known = _measure(op.type, x._dims, output.dtype)
+    elif op.type == "PlaceholderWithDefault":
+        return  # It may be fed.
     elif not (definition.stateful or definition.host) and op.inputs and all(map(_small, outputs)):
         arrays: list[Any] = [static_value(x) for x in op.inputs]
         if any(array is None for array in arrays):
@@ -86,7 +88,7 @@ def fold(op: Any) -> None:
         if arrays and all(array.size <= _LIMIT for array in arrays):
             try:
                 with np.errstate(all="ignore"):
-                    results = op.run(arrays)
+                    results = op.compute(arrays)
             except (errors.OpError, ValueError):  # It is an error only if the op ever runs.
                 return
             for output, result in zip(outputs, results):

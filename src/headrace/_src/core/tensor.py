@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -186,6 +187,32 @@ def value_repr(value: Any) -> str:
     return repr(value.item() if isinstance(value, np.generic) else value)
 
 
+def session_for(element: Any, session: Any) -> Any:
+    """The session that `Tensor.eval` or `Operation.run` should use."""
+    if session is None and not state.sessions:
+        raise ValueError(
+            "No default session is registered. Use `with sess.as_default()`, or pass the session as `session=sess`."
+        )
+    session = state.sessions[-1] if session is None else session
+    if session.graph is not element.graph:
+        raise ValueError(f"Cannot use the session to evaluate {element!r}: its graph is different from the session's.")
+    return session
+
+
+def _identity_in_sessions(elementwise: Any, same: bool) -> Any:
+    """A session's tensors are dictionary keys, so users' `==` asks for identity. Our own code still means the op."""
+
+    def compare(x: Any, y: Any) -> Any:
+        graph = x.graph
+        while graph is not None and graph.building_function:
+            graph = graph.outer_graph
+        if graph is None or sys._getframe(1).f_globals.get("__name__", "").startswith("headrace._src."):
+            return elementwise(x, y)
+        return (x is y) is same
+
+    return compare
+
+
 class SymbolicTensor(Tensor):
     """An output of an Operation. `_known` is what static.py has worked out about its value."""
 
@@ -204,11 +231,23 @@ class SymbolicTensor(Tensor):
     def set_shape(self, shape: Any) -> None:
         self._dims = tensor_shape.merge(self._dims, tensor_shape.as_shape(shape))
 
+    __eq__ = _identity_in_sessions(Operators.__eq__, True)
+    __ne__ = _identity_in_sessions(Operators.__ne__, False)
+
+    def __hash__(self) -> int:
+        return super().__hash__() if self.graph.building_function else id(self)
+
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """Returns the tensor's value in `session`, or in the default one."""
+        return session_for(self, session).run(self, feed_dict)
+
     def consumers(self) -> list[Any]:
         return [op for op in self.graph.operations if any(x is self for x in op.inputs)]
 
     def __iter__(self) -> Iterator[Any]:
-        if state.graph is None:
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        # Our own functions may take a tensor as a sequence. A program may not, even through AutoGraph.
+        if state.graph is None or not caller.startswith("headrace.") or ".autograph." in caller:
             self._refuse("Iterating over a symbolic `tf.Tensor`")
         return super().__iter__()
 

@@ -38,7 +38,7 @@ class Step:
                 pairs = zip(arguments, self.op.inputs)
                 output_shapes(self.op, [Operand(x.shape, tensor.dtype, x) for x, tensor in pairs])
                 self.passed = key
-        return self.op.run(arguments)
+        return self.op.compute(arguments)
 
 
 class Schedule:

@@ -10,6 +10,7 @@ from headrace._src.base import errors, nest
 from headrace._src.base.tensor_shape import compatible
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.graph import FuncGraph, localize
+from headrace._src.core.registry import raw
 from headrace._src.core.replay import replay
 from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor, Tensor
@@ -123,15 +124,20 @@ class ConcreteFunction:
             result = _new(EagerTensor)
             result._array, result.dtype = results[0], self._single
             return result
-        return self._pack(self._call_with(tensors, self.captured_inputs))
+        outputs = self._call_with(tensors, self.captured_inputs)
+        return outputs[0] if outputs and self.structured_outputs is None else self._pack(outputs)
 
     def _bind_captures(self, arrays: list[Any]) -> list[Any]:
         self._executor = Executor(self.graph, [localize(x)._array for x in self.captured_inputs])
         return self._executor(arrays)
 
     def _call_with(self, tensors: Sequence[Any], captures: Sequence[Any]) -> list[Any]:
-        if state.graph is not None:
-            return replay(self.graph, [*tensors, *captures])
+        if (graph := state.graph) is not None:
+            version, outputs = graph.version, replay(self.graph, [*tensors, *captures])
+            if graph.building_function:
+                return outputs
+            with graph.control_dependencies(graph.effects_since(version)):  # A session runs only what is fetched.
+                return [raw.Identity(y) for y in outputs] or [raw.NoOp()]
         inputs = list(map(localize, (*tensors, *captures)))
         if state.tapes:
             from headrace._src.tracing.calls import call_under_tape  # It loads the control flow ops.

@@ -167,6 +167,19 @@ def _register(op_type: str, function: Function | None) -> None:
         definition.gradient(function or (lambda op, *gradients: ()))
 
 
+def named_gradient(name: str) -> Function:
+    """The gradient registered as `name`, or that of the op of this name, for an op to use in place of its own."""
+
+    def gradient(op: Any, *gradients: Any) -> Any:
+        if name in NAMED_GRADIENTS:
+            function = NAMED_GRADIENTS[name] or (lambda *_: ())
+        elif not (function := getattr(registry.find(name), "backward", None)):  # type: ignore[assignment]
+            raise LookupError(f"No gradient is registered under the name {name!r}.")
+        return function(op, *gradients)
+
+    return gradient
+
+
 class RegisterGradient:
     """Decorates `function(op, *output_gradients)` as the gradient of an op that has none."""
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from headrace._src.core.dispatch import apply
-from headrace._src.core.graph import building
+from headrace._src.core.graph import building, outermost
 from headrace._src.core.state import state
 from headrace._src.core.static import static_value
 from headrace._src.core.tensor import EagerTensor
 
 
-def lift(tensor: Any) -> EagerTensor:
-    """Runs, eagerly, only the ops that `tensor` depends on. Arguments have the values of the present call."""
-    if type(tensor) is EagerTensor:
+def lift(tensor: Any) -> Any:
+    """Repeats, outside every function, the ops that `tensor` depends on. Arguments have the present call's values."""
+    if type(tensor) is EagerTensor or not tensor.graph.building_function:
         return tensor
     graph = tensor.graph
     sources = {id(inner): outer for outer, inner in getattr(graph, "captures", ())} | graph.call_values
@@ -35,7 +35,7 @@ def lift(tensor: Any) -> EagerTensor:
         else:
             needed.add(x.op)
             pending += x.op.inputs
-    with building(None):
+    with building(outermost(graph)):
         tapes, state.tapes = state.tapes, ()
         try:
             for op in filter(needed.__contains__, graph.operations):

@@ -7,8 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from headrace._src.core.graph import building
-from headrace._src.core.operation import Operation
+from headrace._src.core.graph import building, outermost
 from headrace._src.core.state import state
 
 
@@ -71,10 +70,8 @@ def inside_function() -> bool:
 @contextlib.contextmanager
 def init_scope() -> Iterator[None]:
     """Steps out of every function being traced, and pauses the tapes."""
-    scope, outer = current_scope(), state.graph
-    while outer is not None and outer.building_function:
-        outer = outer.outer_graph
-    with building(outer), name_scope(scope or current_scope()):
+    scope = current_scope()
+    with building(outermost(state.graph)), name_scope(scope or current_scope()), control_dependencies(None):
         tapes, state.tapes = state.tapes, ()
         try:
             yield
@@ -86,18 +83,12 @@ def init_scope() -> Iterator[None]:
 def control_dependencies(control_inputs: Any) -> Iterator[None]:
     """Makes ops created inside it run after `control_inputs`; None clears the enclosing ones.
 
-    Ops with effects always run in program order, so this only keeps an unused op from being dropped.
+    Ops always run in program order, so this only makes an op run that otherwise would not.
     """
     graph = state.graph
     given = [x() if callable(x) else x for x in control_inputs or ()]
     if graph is None:
         yield
         return
-    ops = [x if isinstance(x, Operation) else getattr(x, "op", None) for x in given]
-    outer = graph.control
-    own = [op for op in ops if isinstance(op, Operation) and op.graph is graph]
-    graph.control = () if control_inputs is None else (*outer, *own)
-    try:
+    with graph.control_dependencies(None if control_inputs is None else given):
         yield
-    finally:
-        graph.control = outer

@@ -19,6 +19,7 @@ from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import TensorShape, as_shape, compatible
 from headrace._src.core.cell import UPDATING, Cell
 from headrace._src.core.conversion import convert_to_tensor, operand
+from headrace._src.core.graph import outermost
 from headrace._src.core.indexed_slices import IndexedSlices
 from headrace._src.core.operation import Record
 from headrace._src.core.operators import Operators
@@ -93,6 +94,13 @@ def _note_creation(variable: Variable) -> None:
         graph.on_variable(variable)
 
 
+def _in_graph(variable: Variable) -> Any:
+    from headrace._src.tracing.graph_variable import graph_class  # It builds on this module.
+
+    variable.__class__ = graph_class(type(variable))
+    return variable
+
+
 def _member(kind: type[enum.Enum], value: Any, default: enum.Enum, variable: str) -> Any:
     try:
         return default if value is None else kind(value)
@@ -105,8 +113,8 @@ def _scatter_rows(op: str) -> Callable[..., Any]:
         """Combines the rows of an IndexedSlices with those it names, and returns the variable."""
         if not isinstance(sparse_delta, IndexedSlices):
             raise TypeError(f"Argument `sparse_delta` must be a `tf.IndexedSlices`. Received arg: {sparse_delta}")
-        getattr(raw, op)(self.handle, sparse_delta.indices, self._operand(sparse_delta.values), name=name)
-        return self
+        values = self._operand(sparse_delta.values)
+        return self._after(getattr(raw, op)(self.handle, sparse_delta.indices, values, name=name))
 
     return method
 
@@ -114,8 +122,7 @@ def _scatter_rows(op: str) -> Callable[..., Any]:
 def _scatter_elements(op: str) -> Callable[..., Any]:
     def method(self: Variable, indices: Any, updates: Any, name: str | None = None) -> Any:
         """Combines `updates` with the elements or slices at `indices`, and returns the variable."""
-        getattr(raw, op)(self.handle, indices, self._operand(updates), name=name)
-        return self
+        return self._after(getattr(raw, op)(self.handle, indices, self._operand(updates), name=name))
 
     return method
 
@@ -132,7 +139,7 @@ def _update(op: str, combine: np.ufunc) -> Callable[..., Any]:
                 cell.array, cell.shared = np.asarray(state.quietly(combine, cell.array, delta._array)), True
             return self if read_value else None
         operation = getattr(raw, op)(self._resource, delta, name=name)
-        return self if read_value else operation
+        return self._after(operation) if read_value else operation
 
     return method
 
@@ -143,7 +150,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_VariableType):
     _should_act_as_resource_variable = True
     _in_graph_mode = False
     _distribute_strategy: Any = None
-    initializer = None
+    initializer: Any = None
     device = CPU
 
     def __init__(
@@ -155,15 +162,20 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_VariableType):
     ) -> None:  # fmt: skip
         if unknown := kwargs.keys() - {"collections", "use_resource", "distribute_strategy", "colocate_with"}:
             raise TypeError(f"tf.Variable got an unexpected keyword argument {min(unknown)!r}")
+        graph = outermost(state.graph)
         if variable_def is not None:
-            raise ValueError("Creating a `tf.Variable` with a `variable_def` is not supported.")
+            if graph is None or initial_value is not None:
+                raise ValueError("A `variable_def` can only be used in a graph, and without an `initial_value`.")
+            _in_graph(self)._read_proto(graph, variable_def, import_scope)
+            return
         if initial_value is None:
             raise ValueError("The `initial_value` arg to `tf.Variable` must be specified.")
         if constraint is not None and not callable(constraint):
             raise ValueError(f"Argument `constraint` must be None or a callable. Got {constraint!r}.")
-        if experimental_enable_variable_lifting is False and state.graph is not None:
+        if experimental_enable_variable_lifting is False and state.graph is not graph:
             raise NotImplementedError("experimental_enable_variable_lifting=False is not supported.")
-        name = name[:-1] if name and name.endswith("/") else scopes.current_scope() + (name or "Variable")
+        given_name = name or "Variable"
+        name = given_name[:-1] if given_name.endswith("/") else scopes.current_scope() + given_name
         self._synchronization = _member(VariableSynchronization, synchronization, VariableSynchronization.AUTO, name)
         self._aggregation = _member(VariableAggregation, aggregation, VariableAggregation.NONE, name)
         self._trainable = (
@@ -171,6 +183,9 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_VariableType):
         )
         self._constraint = constraint
         _note_creation(self)
+        if graph is not None:
+            _in_graph(self)._build(initial_value, dtype, shape, validate_shape, given_name, kwargs.get("collections"))
+            return
         value = lift(convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype))
         if not value.dtype.is_numpy_compatible:
             raise TypeError(f"A variable cannot hold a {value.dtype.name} tensor.")
@@ -182,13 +197,17 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_VariableType):
             )
         self._attach(Cell(value._array, value.dtype, dims, name))
 
-    def _attach(self, cell: Cell) -> None:
+    def _attach(self, cell: Cell, handle: Any = None) -> None:
         self._cell, self._dtype = cell, cell.element
         self._read_attrs = {"dtype": cell.element}
         self._shared_name, self._handle_name = cell.name, f"{cell.name}:0"
         self._unique_id = f"{cell.name}_{next(_serial)}"
-        self._resource = EagerTensor(cell, dtypes.resource)
+        self._resource = EagerTensor(cell, dtypes.resource) if handle is None else handle
         self._resource._variable = weakref.ref(self)
+
+    def _after(self, operation: Any) -> Any:
+        """What an update returns. Outside a session's graph, program order is enough to see its effect."""
+        return self
 
     @property
     def handle(self) -> Tensor:
@@ -295,7 +314,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_VariableType):
                 f"and the assigned value shape {value.shape} are incompatible."
             )
         operation = raw.AssignVariableOp(self._resource, value, name=name)
-        return self if read_value else operation
+        return self._after(operation) if read_value else operation
 
     assign_add = _update("AssignAddVariableOp", np.add)
     assign_sub = _update("AssignSubVariableOp", np.subtract)

@@ -386,7 +386,8 @@ class RaggedTensor(Composite):
     def __ne__(self, other: object) -> Any:
         return _sibling("broadcasting").compare(operator.ne, self, other)
 
-    __hash__ = None  # type: ignore[assignment]
+    def __hash__(self) -> int:
+        return hash(self.row_splits) ^ id(self)  # Like its parts, it is a key only in a session's graph.
 
     def __bool__(self) -> bool:
         raise TypeError("RaggedTensor may not be used as a boolean.")

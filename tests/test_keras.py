@@ -54,9 +54,8 @@ def test_keras_may_be_imported_first():
 def test_every_private_name_resolves():
     from headrace._src.hosting import private
 
-    assert all(
-        callable(getattr(private.module(path), name)) for path in private._NAMES for name in private._NAMES[path]
-    )
+    for module in map(private.module, private._NAMES):
+        assert all(callable(getattr(module, name)) for name in dir(module))
 
 
 def test_fit_evaluate_predict_save_and_load(tmp_path):

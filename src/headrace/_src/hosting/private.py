@@ -7,8 +7,9 @@ import importlib
 from types import ModuleType
 from typing import Any
 
-# Path below `tensorflow` -> name -> "module below headrace:attribute".
 _TRACKABLE, _SUPPORT, _DISTRIBUTE = "_src.tracing.trackable:", "_src.hosting.support:", "_src.api.distribute:"
+_OP = "_src.core.registry:raw."  # Unlike tf.raw_ops, these take positional arguments.
+# Path below `tensorflow` -> name -> "module below headrace:attribute".
 _NAMES: dict[str, dict[str, str]] = {
     "__internal__": {
         "CompositeTensor": "_src.core.conversion:Composite",
@@ -24,7 +25,7 @@ _NAMES: dict[str, dict[str, str]] = {
         name: _TRACKABLE + name for name in ("AutoTrackable", "Trackable", "no_automatic_dependency_tracking", "wrap")
     },
     "__internal__.types": {"Tensor": "_src.core.tensor:TensorLike"},
-    "compiler.tf2xla.python.xla": {"dynamic_update_slice": "raw_ops:XlaDynamicUpdateSlice"},
+    "compiler.tf2xla.python.xla": {"dynamic_update_slice": _OP + "XlaDynamicUpdateSlice"},
     "python.data.ops.dataset_ops": {"DatasetV2": "data:Dataset"},
     "python.eager.context": {
         "async_wait": _SUPPORT + "async_wait",
@@ -40,9 +41,9 @@ _NAMES: dict[str, dict[str, str]] = {
     "python.framework.tensor_util": {"is_tf_type": ":is_tensor", "constant_value": ":get_static_value"},
     "python.framework.type_spec_registry": {"get_name": _SUPPORT + "spec_name", "lookup": _SUPPORT + "spec_named"},
     "python.ops.linalg.sparse.sparse_csr_matrix_ops": {
-        "csr_sparse_matrix_to_sparse_tensor": "raw_ops:CSRSparseMatrixToSparseTensor",
-        "sparse_matrix_sparse_mat_mul": "raw_ops:SparseMatrixSparseMatMul",
-        "sparse_tensor_to_csr_sparse_matrix": "raw_ops:SparseTensorToCSRSparseMatrix",
+        "csr_sparse_matrix_to_sparse_tensor": _OP + "CSRSparseMatrixToSparseTensor",
+        "sparse_matrix_sparse_mat_mul": _OP + "SparseMatrixSparseMatMul",
+        "sparse_tensor_to_csr_sparse_matrix": _OP + "SparseTensorToCSRSparseMatrix",
     },
     "python.ops.math_ops": {"is_nan": "math:is_nan"},
     "python.ops.ragged.ragged_tensor": {"RaggedTensor": ":RaggedTensor"},

@@ -89,6 +89,19 @@ class Kernel:
         product = self.product and Product(next(new), next(new), self.product.depth)
         return Kernel(shape, stores, product, self.ordered, self.origins)
 
+    def describe(self) -> tuple[str, list[Value]]:
+        """Text that two kernels share just if they do the same, and the Values that it numbers."""
+        factors = [self.product.a, self.product.b] if self.product else []
+        roots = [expr for store in self.stores for expr in (store.place, store.value)] + factors
+        numbers = {expr: number for number, expr in enumerate(expressions.walk(roots))}
+        values = list(dict.fromkeys(expr.data for expr in numbers if expr.op == "load"))
+        parts: list[Any] = [self.shape, self.ordered, self.product and self.product.depth, [x.nbytes for x in values]]
+        parts += [[(x.combine, x.reduces) for x in self.stores], [numbers[root] for root in roots]]
+        for x in numbers:
+            data = values.index(x.data) if x.op == "load" else x.data if x.data is None else x.data.tobytes()
+            parts.append((x.op, x.dtype.str, [numbers[arg] for arg in x.args], data, *x.affine, x.guards, x.steps))
+        return repr(parts), values
+
     def cuts(self) -> set[int]:
         """The element counts at which some address jumps. Between them, axes can be merged."""
         cuts = {1, self.size}
@@ -112,6 +125,10 @@ class Whole:
     @property
     def may_fail(self) -> bool:
         return self.node.prim == "check" or any(step.may_fail for body in self.bodies for step in body.steps)
+
+    def describe(self) -> tuple[str, list[Value]]:
+        node = self.node
+        return f"{node.prim} {node.shape} {node.dtype} {node.params}", [*self.operands, node]
 
     @property
     def free(self) -> list[Value]:

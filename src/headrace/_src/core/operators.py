@@ -18,14 +18,14 @@ def _dtype(x: Any, y: Any) -> dtypes.DType:
 
 def true_divide(x: Any, y: Any, name: str | None = None) -> Any:
     """Python 3's division: integers become floats first. One operand must be a tensor."""
-    dtype = _dtype(x, y)
+    dtype = (x if isinstance(x, Operators) else y).dtype
     if not dtype.is_integer:
         return raw.RealDiv(x, y, name)
     if isinstance(x, Operators) and isinstance(y, Operators) and x.dtype is not y.dtype:
         raise TypeError(f"`x` and `y` must have the same dtype, got {x.dtype!r} != {y.dtype!r}.")
     wide = dtypes.float32 if dtype.size <= 2 else dtypes.float64
-    zero = raw.ZerosLike(raw.Cast(0, dtype))  # Adding it gives a Python operand the tensor's type.
-    x, y = (raw.Cast(v if isinstance(v, Operators) else raw.AddV2(v, zero), wide) for v in (x, y))
+    zero = raw.ZerosLike(raw.Cast(0, dtype))  # Subtracting it gives a Python operand the tensor's type.
+    x, y = (raw.Cast(v if isinstance(v, Operators) else raw.Sub(v, zero), wide) for v in (x, y))
     return raw.RealDiv(x, y, name)
 
 

@@ -24,7 +24,7 @@ def dot(spec: str, a: Array, b: Array) -> Array:
     if is_half(a.dtype):
         return cast(dot(spec, widen(a), widen(b)), a.dtype)
     if type(a) is not Value and type(b) is not Value:
-        return _as_matmul(spec, a.shape, b.shape)(a, b)
+        return as_matmul(spec, a.shape, b.shape)(a, b)
     sizes = label_sizes(spec, a.shape, b.shape)
     return emit("dot", [a, b], tuple(sizes[label] for label in labels(spec)[2]), a.dtype, spec=spec)
 
@@ -38,7 +38,7 @@ def label_sizes(spec: str, a: Dims, b: Dims) -> dict[str, int]:
 
 
 @functools.lru_cache(1024)
-def _as_matmul(spec: str, a_shape: Dims, b_shape: Dims) -> Callable[[Array, Array], Array]:
+def as_matmul(spec: str, a_shape: Dims, b_shape: Dims) -> Callable[[Array, Array], Array]:
     left, right, out = labels(spec)
     sizes = label_sizes(spec, a_shape, b_shape)
     batch = [label for label in out if label in left and label in right]

@@ -12,6 +12,7 @@ from headrace._src.prims import views
 from headrace._src.prims.ir import BOOL, Array, Value, apply, emit, lift, numpy_form
 
 ELEMENTWISE = {"select", "cast", "bitcast"}
+PLAIN_FORMS: dict[str, Callable[..., Any]] = {"select": np.where}  # They take only operands, and broadcast.
 FLOAT32 = np.dtype(np.float32)
 
 
@@ -45,6 +46,7 @@ def _define(prim: str, form: Callable[..., Any], result: Callable[[np.dtype], An
         return _emit(prim, [lift(x, dtype) for x in operands], result(dtype) if result else dtype)
 
     ELEMENTWISE.add(prim)
+    PLAIN_FORMS[prim] = form
     numpy_form(prim)(lambda *operands, **_: form(*operands))
     return primitive
 
@@ -57,8 +59,17 @@ def _real_dtype(dtype: np.dtype) -> np.dtype:
     return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
 
 
-def _from_math(function: Callable[[float], float]) -> Callable[[Array], Array]:
-    return lambda x: np.fromiter(map(function, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+def _special(name: str) -> Callable[[Array], Array]:
+    """A function that both `math` and SciPy have. A small array is not worth the time that SciPy takes to load."""
+
+    def form(x: Array) -> Array:
+        if x.size <= 64:
+            return np.fromiter(map(getattr(math, name), x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+        from scipy import special
+
+        return getattr(special, name)(widen(x)).astype(x.dtype, copy=False)
+
+    return form
 
 
 def _divide(x: Array, y: Array) -> Array:
@@ -102,8 +113,8 @@ expm1 = _define("expm1", np.expm1)
 log = _define("log", np.log)
 log1p = _define("log1p", np.log1p)
 logistic = _define("logistic", _logistic)  # Real floats, as are erf and erfc.
-erf = _define("erf", _from_math(math.erf))
-erfc = _define("erfc", _from_math(math.erfc))
+erf = _define("erf", _special("erf"))
+erfc = _define("erfc", _special("erfc"))
 sin = _define("sin", np.sin)
 cos = _define("cos", np.cos)
 tan = _define("tan", np.tan)

@@ -90,7 +90,7 @@ def _fit(starts: Sequence[Array], shape: Dims, sizes: Dims) -> list[int]:
 
 @numpy_form("check")
 def _check(ok: Array, *values: Array, message: str, error: Any, **_: Any) -> None:
-    if not np.all(ok):
+    if not np.asarray(ok).all():
         shape = np.shape(ok)
         at = np.unravel_index(np.argmin(ok), shape)
         found = [np.broadcast_to(value, shape)[at] for value in values]

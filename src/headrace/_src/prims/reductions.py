@@ -17,7 +17,7 @@ UFUNCS: dict[str, Any] = {
     "add": np.add, "multiply": np.multiply, "maximum": np.maximum, "minimum": np.minimum,
     "and": np.bitwise_and, "or": np.bitwise_or,
 }  # fmt: skip
-_LONG_SUM = 512  # NumPy adds along outer axes one row after another, which drifts past this length.
+LONG_SUM = 512  # NumPy adds along outer axes one row after another, which drifts past this length.
 
 
 @functools.cache
@@ -74,9 +74,9 @@ def argsort(x: Array, descending: bool = False) -> Array:
 @numpy_form("reduce")
 def _reduce(x: Array, *, combine: str, axes: Dims, keepdims: bool = False, **_: Any) -> Array:
     dtype = x.dtype
-    if combine == "add" and x.size > _LONG_SUM and dtype.char in "fF":
+    if combine == "add" and x.size > LONG_SUM and dtype.char in "fF":
         pairwise = x.flags.c_contiguous and axes[0] == x.ndim - len(axes)
-        if not pairwise and math.prod(x.shape[axis] for axis in axes) > _LONG_SUM:
+        if not pairwise and math.prod(x.shape[axis] for axis in axes) > LONG_SUM:
             return UFUNCS["add"].reduce(x, axes, np.result_type(dtype, np.float64), None, keepdims).astype(dtype)
     if x.size:
         return UFUNCS[combine].reduce(x, axes, dtype, None, keepdims)

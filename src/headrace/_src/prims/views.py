@@ -52,15 +52,19 @@ def broadcast_to(x: Array, shape: Sequence[int]) -> Array:
     if x.shape == dims:
         return x
     if type(x) is not Value and (current.trace is None or math.prod(dims) <= SMALL or x.dtype.kind == "O"):
-        if math.prod(dims) > 4096 or x.ndim > len(dims):
-            return np.broadcast_to(x, dims)
-        result = np.empty(dims, x.dtype)  # Several times quicker than making a view.
-        result[...] = x
-        return result
+        return _repeat(x, dims)
     if np.broadcast_shapes(x.shape, dims) != dims:
         raise ValueError(f"cannot broadcast {list(x.shape)} to {list(dims)}")
     x = reshape(x, (1,) * (len(dims) - x.ndim) + x.shape)
     return x if x.shape == dims else emit("broadcast", [x], dims, x.dtype)
+
+
+def _repeat(x: Array, shape: Dims) -> np.ndarray:
+    if math.prod(shape) > 4096 or x.ndim > len(shape):
+        return np.broadcast_to(x, shape)
+    result = np.empty(shape, x.dtype)  # Several times quicker than making a view.
+    result[...] = x
+    return result
 
 
 def full(shape: Sequence[int], value: Any, dtype: np.dtype) -> Array:
@@ -173,7 +177,7 @@ def _pad(x: Array, fill: Array, *, shape: Dims, before: Dims, **_: Any) -> Array
 
 numpy_form("reshape")(lambda x, shape, **_: x.reshape(shape))
 numpy_form("transpose")(lambda x, perm, **_: x.transpose(perm))
-numpy_form("broadcast")(lambda x, shape, **_: np.broadcast_to(x, shape))
+numpy_form("broadcast")(lambda x, shape, **_: _repeat(x, shape))
 numpy_form("concat")(lambda *parts, axis, **_: np.concatenate(parts, axis))
 numpy_form("iota")(lambda shape, dtype: np.arange(shape[0]).astype(dtype))
 numpy_form("const")(lambda array, **_: array)

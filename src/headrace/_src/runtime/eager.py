@@ -1,4 +1,8 @@
-"""Hands large eager ops to the compiler once their shapes recur."""
+"""Makes an eager op quicker as calls with the same shapes recur.
+
+A large op is compiled at its third call, and then uses every core. A small op's body is replaced by
+the bare NumPy calls that it makes and, much later, by native code if that gives the very same bits.
+"""
 
 from __future__ import annotations
 
@@ -7,46 +11,82 @@ from typing import Any
 
 from headrace._src.base.config import settings
 from headrace._src.core.operation import Record, as_array
+from headrace._src.prims.ir import NotStatic, Trace, lift
 
 _LARGE = 1 << 16  # Elements, in and out. Below this NumPy is done before threads would have started.
+_CALLS_TO_COMPILE_LARGE, _CALLS_TO_STRAIGHTEN, _CALLS_TO_COMPILE_SMALL = 3, 16, 256
+_VIEWS = {"const", "reshape", "slice", "broadcast"}  # NumPy makes these without touching the data.
+_EXACT = _VIEWS | {
+    "add", "subtract", "multiply", "divide", "sqrt", "negative", "abs", "maximum", "minimum", "select", "and", "or",
+    "not", "equal", "not_equal", "less", "less_equal",
+}  # fmt: skip
 
 
-def accelerate(record: Record, run: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns `run`, which maps the op's non-static arrays to its results, or a faster equal."""
-    if sum(x._array.size for x in (*record.inputs, *record.outputs)) < _LARGE:
-        return run
-    return _Large(record, run)
+def accelerate(plan: Any, record: Record) -> None:
+    """`plan.run` maps the op's non-static arrays to its results. This replaces it over time."""
+    warming = _Warming(plan, record)
+    if sum(x._array.size for x in (*record.inputs, *record.outputs)) >= _LARGE:
+        warming.after(_CALLS_TO_COMPILE_LARGE - 1, warming.compile_large)
+    else:
+        warming.after(_CALLS_TO_STRAIGHTEN, warming.straighten)
 
 
-class _Large:
-    def __init__(self, record: Record, run: Callable[..., Any]) -> None:
-        self.run, self.single = run, record.definition.single
+class _Warming:
+    def __init__(self, plan: Any, record: Record) -> None:
+        self.plan, self.body, self.single = plan, plan.run, record.definition.single
         self.origin = Record(record.definition, (), (), record.attrs), [x._dims for x in record.inputs]
-        self.native: Any = None
-        self.calls = 1
 
-    def __call__(self, *arrays: Any) -> Any:
-        self.calls += 1
-        if self.calls == 3 and settings.tier != "interpreter":
-            self.native = self._compile(arrays)
-        if self.native is None or settings.tier == "interpreter":
-            return self.run(*arrays)
-        results = self.native(arrays)
-        return results[0] if self.single else results
+    def after(self, calls: int, improve: Callable[[tuple[Any, ...]], None]) -> None:
+        run = self.plan.run
 
-    def _compile(self, arrays: tuple[Any, ...]) -> Any:
-        from headrace._src.prims.ir import NotStatic
+        def counting(*arrays: Any) -> Any:
+            nonlocal calls
+            calls -= 1
+            if calls > 0 or settings.tier == "interpreter":
+                return run(*arrays)
+            self.plan.run = run
+            improve(arrays)
+            return self.plan.run(*arrays)
+
+        self.plan.run = counting
+
+    def _trace(self, trace: Trace, arrays: tuple[Any, ...]) -> list[Any]:
+        trace.origin = self.origin
+        results = self.body(*(trace.param(x.shape, x.dtype) for x in arrays))
+        return list(map(as_array, [results] if self.single else results))
+
+    def straighten(self, arrays: tuple[Any, ...]) -> None:
+        from headrace._src.prims.straight import to_function
+
+        if any(x.dtype.hasobject for x in arrays):
+            return
+        with Trace() as trace:
+            try:
+                block, trace.root.results = trace.root, list(map(lift, self._trace(trace, arrays)))
+            except NotStatic:
+                return
+        self.plan.run = run = to_function(block, self.single)
+        prims, values = {node.prim for node in block.nodes}, [*block.params, *block.nodes]
+        plain = all(x.size and x.dtype.kind in "fiub" for x in values)
+        if plain and self.single and len(arrays) <= 8 and prims <= _EXACT and prims - _VIEWS:
+            self.after(_CALLS_TO_COMPILE_SMALL, lambda _: self._compile_small(block, run))
+
+    def _compile_small(self, block: Any, general: Callable[..., Any]) -> None:
+        from headrace._src.backends.cpu.program import Program
+
+        self.plan.run = Program(block, {}).as_builtin(block.results[0], general)
+
+    def compile_large(self, arrays: tuple[Any, ...]) -> None:
         from headrace._src.runtime.lowering import Lowering
         from headrace._src.runtime.native import Lowered, Native
         from headrace._src.runtime.stacked import Unsupported
 
         with Lowering() as trace:
-            trace.origin = self.origin
-            params = [trace.param(x.shape, x.dtype) for x in arrays]
             try:
-                results = self.run(*params)
+                results = self._trace(trace, arrays)
             except (Unsupported, NotStatic):
-                return None
-            lowered = Lowered(trace, params, list(map(as_array, [results] if self.single else results)))
-        views = all(node.prim in ("const", "reshape", "slice", "broadcast") for node in lowered.block.nodes)
-        return None if views else Native(lowered)  # NumPy makes a view without touching the data.
+                return
+            lowered = Lowered(trace, trace.root.params, results)
+        if {node.prim for node in lowered.block.nodes} - _VIEWS:
+            native, single = Native(lowered), self.single
+            self.plan.run = lambda *arrays: native(arrays)[0] if single else native(arrays)

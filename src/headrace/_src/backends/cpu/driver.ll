@@ -8,6 +8,7 @@ declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
 declare ptr @memchr(ptr, i32, i64)
 declare ptr @memcpy(ptr, ptr, i64)
+declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 $declarations
 
 ; A kernel whose units are the bytes of arguments[0], to be copied to arguments[1].
@@ -193,13 +194,63 @@ leave:
 ; Starts at word %start of the table. Returns 0 at the end, 1 + where to resume after a long stretch
 ; in a loop, or -1 - the place of a check that failed.
 define i64 @run(ptr %arrays, i64 %start) nounwind {
+  %items = getelementptr i8, ptr %arrays, i64 $TUPLE_ITEMS
+  %mode = call i32 @flush_subnormals()
+  %status = call i64 @walk(ptr %items, i64 %start)
+  call void @restore_mode(i32 %mode)
+  ret i64 %status
+}
+
+; A Python built-in that runs a small program with one result, no check and no loop, under the GIL.
+; %self is the tuple (table, pool, arena, numpy.empty, shape, dtype, what to call for a strided input).
+define ptr @call(ptr %self, ptr %inputs, i64 %count) nounwind {
+entry:
+  %items = alloca [$MAX_ARGUMENTS x ptr]
+  %own = getelementptr i8, ptr %self, i64 $TUPLE_ITEMS
+  %program = load [3 x ptr], ptr %own
+  store [3 x ptr] %program, ptr %items
+  %rest = getelementptr ptr, ptr %items, i64 3
+  br label %next
+next:
+  %index = phi i64 [0, %entry], [%index.next, %input]
+  %item.at = getelementptr ptr, ptr %rest, i64 %index
+  %more = icmp ult i64 %index, %count
+  br i1 %more, label %input, label %allocate
+input:
+  %array.at = getelementptr ptr, ptr %inputs, i64 %index
+  %array = load ptr, ptr %array.at
+  store ptr %array, ptr %item.at
+  %flags.at = getelementptr i8, ptr %array, i64 $ARRAY_FLAGS
+  %flags = load i32, ptr %flags.at
+  %contiguous = trunc i32 %flags to i1
+  %index.next = add i64 %index, 1
+  br i1 %contiguous, label %next, label %strided
+strided:
+  %general.at = getelementptr ptr, ptr %own, i64 6
+  %general = load ptr, ptr %general.at
+  %answer = call ptr @PyObject_Vectorcall(ptr %general, ptr %inputs, i64 %count, ptr null)
+  ret ptr %answer
+allocate:
+  %empty.at = getelementptr ptr, ptr %own, i64 3
+  %empty = load ptr, ptr %empty.at
+  %kind = getelementptr ptr, ptr %own, i64 4
+  %result = call ptr @PyObject_Vectorcall(ptr %empty, ptr %kind, i64 2, ptr null)
+  %failed = icmp eq ptr %result, null
+  br i1 %failed, label %leave, label %compute
+compute:
+  store ptr %result, ptr %item.at
+  call i64 @walk(ptr %items, i64 0)
+  br label %leave
+leave:
+  ret ptr %result
+}
+
+define internal i64 @walk(ptr %items, i64 %start) nounwind {
 entry:
   %arguments = alloca [$MAX_ARGUMENTS x ptr]
-  %items = getelementptr i8, ptr %arrays, i64 $TUPLE_ITEMS
   %table = call ptr @data(ptr %items, i64 0)
   %pool = call ptr @data(ptr %items, i64 1)
   %scratch = call ptr @data(ptr %items, i64 2)
-  %mode = call i32 @flush_subnormals()
   br label %fetch
 fetch:
   %at = phi i64 [%start, %entry], [%after, %serial], [%after, %parallel], [%after, %check], [%after, %test], [%subject, %jumped]
@@ -274,7 +325,6 @@ jumped:
   br i1 %fresh, label %fetch, label %leave
 leave:
   %status = phi i64 [0, %decode], [%failure, %check], [%resume, %jumped]
-  call void @restore_mode(i32 %mode)
   ret i64 %status
 }
 

@@ -12,6 +12,7 @@ import functools
 import os
 import string
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ _SETTINGS = {
     "SLICE": 100_000_000,  # Cycles before a loop returns to Python, which is what lets Ctrl-C in.
     "TUPLE_ITEMS": tuple.__basicsize__,
     "ARRAY_DATA": object.__basicsize__,  # An ndarray's first field is its data pointer.
+    "ARRAY_FLAGS": object.__basicsize__ + 48,  # Its seventh is its flags; the lowest says it is contiguous.
 }
 
 # Arithmetic on subnormal numbers is a hundred times slower on x86, so TensorFlow flushes them too.
@@ -73,7 +75,8 @@ def source(target: Target) -> str:
 
 @functools.cache
 def library() -> jit.Library:
-    loaded = jit.load(source(host()), host(), ("run", "worker", "copy"))
+    text = source(host())
+    loaded = jit.load(text, lambda: (text, None), host(), ("run", "call", "worker", "copy"))
     jit.keep_forever(loaded)
     return loaded
 
@@ -82,6 +85,20 @@ def library() -> jit.Library:
 def entry() -> Any:
     """`run(arrays, start)`. ctypes releases the GIL while it runs."""
     return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64)(library().address("run"))
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+@functools.cache
+def builtin_maker() -> Callable[[tuple[Any, ...]], Any]:
+    """Binds `call` to its `self`, as a built-in function: a tenth of the cost of a call through ctypes."""
+    definition = _MethodDefinition(b"kernel", library().address("call"), 0x80, None)  # METH_FASTCALL
+    jit.keep_forever(definition)
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    make = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+    return lambda self: make(ctypes.addressof(definition), self, None)
 
 
 _pools: dict[int, np.ndarray] = {}

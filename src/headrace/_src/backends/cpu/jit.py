@@ -1,7 +1,7 @@
 """Turns LLVM text into callable code, through a cache in memory and one on disk.
 
-An entry's name is a hash of the text, the processor and LLVM's version. On disk it starts with a
-hash of its contents, so at worst a damaged or unwritable cache means compiling again.
+An entry's name is a hash of what the code does, the processor and the compiler's version. On disk it
+starts with a hash of its contents, so at worst a damaged or unwritable cache means compiling again.
 """
 
 from __future__ import annotations
@@ -12,10 +12,11 @@ import ctypes
 import functools
 import hashlib
 import itertools
+import json
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,8 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 class Library:
     """Loaded code. It is unmapped when this object goes."""
 
-    def __init__(self, tracker: Any) -> None:
-        self._tracker = tracker
+    def __init__(self, tracker: Any, facts: Any) -> None:
+        self._tracker, self.facts = tracker, facts
 
     def address(self, symbol: str) -> int:
         return self._tracker[symbol]
@@ -72,23 +73,35 @@ def compile_text(text: str, target: Target, assembly: bool = False) -> Any:
             return machine.emit_assembly(module) if assembly else machine.emit_object(module)
 
 
-def load(text: str, target: Target, symbols: Sequence[str] = ("kernel",)) -> Library:
-    identity = f"{target.triple} {target.cpu} {target.features} {llvm.llvm_version_info}\n{text}"
-    key = hashlib.sha256(identity.encode()).hexdigest()
+def load(
+    description: str, write: Callable[[], tuple[str, Any]], target: Target, symbols: Sequence[str] = ("kernel",)
+) -> Library:
+    """`write` returns the text and some facts to keep with it. `description` must decide both."""
+    key = hashlib.sha256(f"{_version()} {target} {description}".encode()).hexdigest()
     with _lock:
         library = _loaded.get(key)
         if library is None:
-            code = _read(key)
-            if code is None:
-                code = compile_text(text, target)
-                _write(key, code)
+            entry = _read(key)
+            if entry is None:
+                text, facts = write()
+                entry = json.dumps(facts).encode() + b"\n" + compile_text(text, target)
+                _write(key, entry)
+            header, _, code = entry.partition(b"\n")
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
             for symbol in symbols:
                 builder.export_symbol(symbol)
             linker = _linker(target.triple, target.cpu, target.features)
-            library = _loaded[key] = Library(builder.link(linker, f"library{next(_names)}"))
+            library = _loaded[key] = Library(builder.link(linker, f"library{next(_names)}"), json.loads(header))
             _recent.append(library)
         return library
+
+
+@functools.cache
+def _version() -> str:
+    """Changes with LLVM, and with any edit to the code that writes kernels."""
+    layers = Path(__file__).parents[2]
+    files = sorted(path for layer in ("backends/cpu", "compiler", "prims") for path in (layers / layer).glob("*.py"))
+    return f"{llvm.llvm_version_info} {hashlib.sha256(b''.join(map(Path.read_bytes, files))).hexdigest()}"
 
 
 def cache_folder() -> Path:

@@ -334,12 +334,22 @@ def generate(kernel: Kernel, target: Target, prepacked: bool = False) -> Code:
     return Code(b.finish(), list(b.arguments), math.prod(tiles.units), cycles)
 
 
-def generate_packing(kernel: Kernel, target: Target) -> tuple[Code, int] | None:
-    """Returns code that packs all of `b` ahead of time and the bytes it fills, unless that would gain nothing."""
+def generate_prepacked(kernel: Kernel, target: Target) -> Code:
+    return generate(kernel, target, prepacked=True)
+
+
+def packing(kernel: Kernel, target: Target) -> tuple[Any, int]:
+    """How all of `b` would be packed ahead of time, and into how many bytes: none if that would gain nothing."""
+    tiles = _Tiles(kernel, target, prepacked=True)
+    nbytes = math.prod(tiles.batch) * tiles.panels * tiles.panel_size * tiles.dtype.itemsize
+    useless = tiles.is_compact or tiles.b.args or nbytes > 2 * tiles.b.data.nbytes + 65536
+    steps = [(size, step) for size, _, step in tiles.outer + tiles.inner]
+    moves = [(size, step) for size, step in zip(kernel.shape, tiles.b.affine.strides) if step]
+    return repr((tiles.width, tiles.blocks, steps, moves, tiles.batch, tiles.b.affine.offset)), 0 if useless else nbytes
+
+
+def generate_packing(kernel: Kernel, target: Target) -> Code:
     tiles = _Tiles(kernel, target, prepacked=True)
     b, units = tiles.builder, math.prod(tiles.batch) * tiles.panels
-    nbytes = units * tiles.panel_size * tiles.dtype.itemsize
-    if tiles.is_compact or tiles.b.args or nbytes > 2 * tiles.b.data.nbytes + 65536:
-        return None
     b.loop(b.begin, b.end, tiles.pack_unit, runs=True)
-    return Code(b.finish(), list(b.arguments), units, nbytes / 8), nbytes
+    return Code(b.finish(), list(b.arguments), units, units * tiles.panel_size / 2)

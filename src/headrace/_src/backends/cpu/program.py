@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class _Memory(threading.local):
 
 
 _memory = _Memory()
+_builtin_arena = functools.cache(aligned_bytes)  # Built-ins hold the GIL, so all threads can share these.
 
 
 def generate(step: Kernel | Whole, target: Target) -> Code:
@@ -73,6 +75,13 @@ class Program:
         status = self._run(slots, 0 if changed else self._start)
         if status:
             self._carry_on(slots, status)
+
+    def as_builtin(self, result: Value, general: Callable[..., Any]) -> Callable[..., np.ndarray]:
+        """For a small program with one result and no check or loop. `general` is called for strided inputs."""
+        arena = _builtin_arena(1 << self.arena_bytes.bit_length())
+        return driver.builtin_maker()(
+            (self._table, self._pool, arena, np.empty, result.shape, result.dtype, general, self)
+        )
 
     def _carry_on(self, slots: tuple[np.ndarray, ...], status: int) -> None:
         # Python runs signal handlers between the calls, and one might run another program.
@@ -122,31 +131,38 @@ class Program:
         assert len(buffers) <= driver.MAX_ARGUMENTS
         return [len(buffers), *(word for buffer in buffers for word in self._place(buffer))]
 
-    def _launch(self, code: Code, buffers: dict[Any, Buffer]) -> list[int]:
-        library = jit.load(code.text, self.target)
-        self._kept[library] = library
-        head = self._call(library.address("kernel"), code.units, code.cycles)
-        return head + self._operands([buffers[value] for value in code.arguments])
+    def _launch(self, action: Action, write: Callable[[Any, Target], Code], packed: Buffer | None = None) -> list[int]:
+        """The instruction that runs `write`'s code for the action's kernel."""
+        description, values = action.subject.describe()
 
-    def _prepack(self, action: Action, in_loop: bool, rarely: list[Any], always: list[Any]) -> Buffer | None:
+        def text() -> tuple[str, Any]:
+            code = write(action.subject, self.target)
+            return code.text, (code.units, code.cycles, list(map([*values, products.PACKED].index, code.arguments)))
+
+        library = jit.load(f"{write.__name__} {description}", text, self.target)
+        self._kept[library] = library
+        units, cycles, order = library.facts
+        buffers: list[Any] = [*(action.buffers[value] for value in values), packed]
+        return self._call(library.address("kernel"), units, cycles) + self._operands([buffers[at] for at in order])
+
+    def _prepack(self, action: Action, rarely: list[Any], always: list[Any]) -> Buffer | None:
         """Adds the packing of a product's weights to one of the two prologues, and returns where they go."""
-        weights = action.subject.product.b.data
+        kernel = action.subject
+        weights = kernel.product.b.data
         steady = weights.prim == "const" or weights in self._steady
+        in_loop = kernel.stores[0].target.block.is_loop
         if not steady and not (in_loop and weights.prim == "param" and weights.block.parent is None):
             return None
-        packing = products.generate_packing(action.subject, self.target)
-        if packing is None:
-            return None
-        code, nbytes = packing
-        if (weights, code.text) not in self._packings:
+        layout, nbytes = products.packing(kernel, self.target)
+        if nbytes and (weights, layout) not in self._packings:
             buffer = Buffer(
                 nbytes, aligned_bytes(nbytes) if steady else None, self.arena_bytes - products.SCRATCH_BYTES
             )
             self.arena_bytes += 0 if steady else nbytes
-            (rarely if steady else always).extend(self._launch(code, {**action.buffers, products.PACKED: buffer}))
-            self._packings[weights, code.text] = buffer
+            (rarely if steady else always).extend(self._launch(action, products.generate_packing, buffer))
+            self._packings[weights, layout] = buffer
             self.packed += [weights] if weights in self._steady else []
-        return self._packings[weights, code.text]
+        return self._packings.get((weights, layout))
 
     def _assemble(self) -> None:
         rarely: list[Any] = []
@@ -166,18 +182,11 @@ class Program:
             elif isinstance(subject, Whole) and subject.node.prim == "check":
                 checks[len(words)] = action
                 words += [driver.CHECK, 0, subject.operands[0].size, 0, 20, *self._operands(buffers[:1])]
-            elif getattr(subject, "product", None) and (
-                packed := self._prepack(action, _in_loop(subject), rarely, always)
-            ):
-                code = products.generate(subject, self.target, prepacked=True)
-                words += self._launch(code, {**action.buffers, products.PACKED: packed})
+            elif getattr(subject, "product", None) and (packed := self._prepack(action, rarely, always)):
+                words += self._launch(action, products.generate_prepacked, packed)
             else:
-                words += self._launch(generate(subject, self.target), action.buffers)
+                words += self._launch(action, generate)
         self._start, shift = len(rarely), len(rarely) + len(always)
         self._checks = {at + shift: action for at, action in checks.items()}
         words = [labels[word] + shift if isinstance(word, Action) else word for word in words]
         self._table = np.array([*rarely, *always, *words, driver.END, 0, 0, 0, 0, 0], np.int64)
-
-
-def _in_loop(kernel: Kernel) -> bool:
-    return kernel.stores[0].target.block.is_loop

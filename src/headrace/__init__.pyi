@@ -9,6 +9,7 @@ from headrace import (
     debugging as debugging,
     distribute as distribute,
     experimental as experimental,
+    graph_util as graph_util,
     image as image,
     initializers as initializers,
     io as io,
@@ -29,10 +30,12 @@ from headrace import (
     signal as signal,
     sparse as sparse,
     strings as strings,
+    sysconfig as sysconfig,
     test as test,
     train as train,
     types as types,
     version as version,
+    xla as xla,
 )
 from headrace._src.api.arrays import (
     bitcast as bitcast,
@@ -273,6 +276,7 @@ from headrace._src.core.type_spec import (
     type_spec_from_value as type_spec_from_value,
 )
 from headrace._src.data.optional import OptionalSpec as OptionalSpec
+from headrace._src.formats.graphs.importer import import_graph_def as import_graph_def
 from headrace._src.hosting.private import internal as __internal__
 from headrace._src.tracing.branches import case as case, cond as cond, switch_case as switch_case
 from headrace._src.tracing.custom_gradients import (

@@ -25,12 +25,15 @@ from headrace._src.api.debugging import (
     assert_type as assert_type,
     check_numerics as check_numerics,
     disable_check_numerics as disable_check_numerics,
-    disable_traceback_filtering as disable_traceback_filtering,
     enable_check_numerics as enable_check_numerics,
     get_log_device_placement as get_log_device_placement,
     is_numeric_tensor as is_numeric_tensor,
-    is_traceback_filtering_enabled as is_traceback_filtering_enabled,
     set_log_device_placement as set_log_device_placement,
+)
+from headrace._src.api.tracebacks import (
+    disable_traceback_filtering as disable_traceback_filtering,
+    enable_traceback_filtering as enable_traceback_filtering,
+    is_traceback_filtering_enabled as is_traceback_filtering_enabled,
 )
 from headrace._src.base.namespace import children as _children
 

@@ -24,7 +24,6 @@ from headrace._src.base.errors import (
     DataLossError as DataLossError,
     DeadlineExceededError as DeadlineExceededError,
     FailedPreconditionError as FailedPreconditionError,
-    InaccessibleTensorError as InaccessibleTensorError,
     InternalError as InternalError,
     InvalidArgumentError as InvalidArgumentError,
     NotFoundError as NotFoundError,

@@ -27,6 +27,7 @@ from headrace._src.api.parsing import (
 )
 from headrace._src.api.strings.serialization import (
     decode_base64 as decode_base64,
+    decode_json_example as decode_json_example,
     decode_raw as decode_raw,
     deserialize_many_sparse as deserialize_many_sparse,
     encode_base64 as encode_base64,
@@ -39,6 +40,7 @@ from headrace._src.api.strings.serialization import (
     write_file as write_file,
 )
 from headrace._src.base.namespace import children as _children
+from headrace._src.formats.graphs.message_files import write_graph as write_graph
 from headrace._src.formats.tfrecord import TFRecordOptions as TFRecordOptions, TFRecordWriter as TFRecordWriter
 
 __getattr__ = _children(__name__)

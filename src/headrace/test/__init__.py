@@ -1,5 +1,7 @@
 """The public names of `tf.test`."""
 
+from headrace._src.api.benchmark import Benchmark as Benchmark, benchmark_config as benchmark_config
+from headrace._src.api.proto_assertions import assert_equal_graph_def as assert_equal_graph_def
 from headrace._src.api.testing import (
     TestCase as TestCase,
     compute_gradient as compute_gradient,

@@ -218,6 +218,8 @@ class StaticVocabularyTable(_Table):
 
 
 class _MutableTable(_StoredTable):
+    _legacy_saveable_name = "table"
+
     def _configure(self, key_dtype: Any, value_dtype: Any, default_value: Any, name: str, checkpoint: bool) -> None:
         self._key_dtype, self._value_dtype = dtypes.as_dtype(key_dtype), dtypes.as_dtype(value_dtype)
         self._default_value, self._name, self._checkpoint = _lasting(default_value, value_dtype), name, checkpoint

@@ -335,24 +335,16 @@ class BundleReader(Reader):
         return np.array([data[start:end] for start, end in zip(ends, ends[1:])], object)
 
     def verify(self, name: str) -> None:
-        """Checks a whole numeric tensor without holding it."""
-        entry = self._entry(name, ((0, -1),) * len(self.shapes[name]))
-        buffer, crc = np.empty(_PIECE, np.uint8), 0
-        with self._open(name, entry) as file:
-            for start in range(0, entry.size, _PIECE):
-                piece = buffer[: entry.size - start]
-                file.readinto(piece)
-                crc = extend(crc, piece)
-        self._verify(name, entry, crc)
-
-    def read_into(self, name: str, array: np.ndarray) -> None:
-        """Fills a contiguous array of the tensor's shape and dtype, and leaves it alone if the tensor is damaged."""
-        if self._parts[name]:
-            array[...] = self.read(name)
-            return
-        self.verify(name)
-        with self._open(name, self.entries[_key(name)]) as file:
-            file.readinto(_bytes_of(array))
+        """Checks a numeric tensor without holding it."""
+        buffer = np.empty(_PIECE, np.uint8)
+        for part in self._parts[name] or [((0, -1),) * len(self.shapes[name])]:
+            entry, crc = self._entry(name, part), 0
+            with self._open(name, entry) as file:
+                for start in range(0, entry.size, _PIECE):
+                    piece = buffer[: entry.size - start]
+                    file.readinto(piece)
+                    crc = extend(crc, piece)
+            self._verify(name, entry, crc)
 
 
 class SingleFileReader(Reader):

@@ -32,7 +32,7 @@ def _parts(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...],
 class Module(AutoTrackable):
     """A base for layers and models. Attributes may hold variables and modules, directly or in nests."""
 
-    _TF_MODULE_IGNORED_PROPERTIES = frozenset(("_self_tracked",))
+    _TF_MODULE_IGNORED_PROPERTIES = frozenset(("_self_tracked", "_self_untracked", "_self_waiting"))
 
     def __init__(self, name: str | None = None) -> None:
         if name is None:

@@ -353,6 +353,12 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_VariableType):
             self.assign_add(1)
         return before
 
+    def _serialize_to_tensors(self) -> dict[str, Any]:
+        return {"VARIABLE_VALUE": self}
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> Any:
+        return self.assign(restored_tensors["VARIABLE_VALUE"], read_value=False)
+
     def _refuse_in_place(self, other: Any) -> Any:
         raise RuntimeError(
             "In-place operators are not supported on a `tf.Variable`. Use `assign`, `assign_add` or `assign_sub` "

@@ -1,0 +1,1 @@
+"""Checkpoints of objects, and the folders that hold them."""

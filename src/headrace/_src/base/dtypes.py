@@ -32,10 +32,10 @@ class DType:
     @functools.cached_property
     def numpy(self) -> np.dtype:
         """The NumPy dtype of the array inside a tensor."""
-        if self._storage == "bfloat16":
-            import ml_dtypes  # Slow to import, so only programs that use the type pay for it.
+        if self is bfloat16 or self in NARROW:
+            import ml_dtypes  # Slow to import, so only programs that use these types pay for it.
 
-            return np.dtype(ml_dtypes.bfloat16)
+            return np.dtype(getattr(ml_dtypes, self.name))
         return np.dtype(self._storage)
 
     @property
@@ -55,6 +55,10 @@ class DType:
         return self.numpy.itemsize
 
     def _range(self, end: str) -> Any:
+        if self in NARROW:
+            import ml_dtypes
+
+            return getattr((ml_dtypes.iinfo if self.is_integer else ml_dtypes.finfo)(self.as_numpy_dtype), end)
         if self.is_integer or self.is_quantized:
             return getattr(np.iinfo(self.numpy), end)
         if self is bfloat16:
@@ -170,6 +174,16 @@ resource = _define("resource", 20, "handle", "object")
 variant = _define("variant", 21, "handle", "object")
 uint32 = _define("uint32", 22, "unsigned")
 uint64 = _define("uint64", 23, "unsigned")
+float8_e5m2 = _define("float8_e5m2", 24, "float")
+float8_e4m3fn = _define("float8_e4m3fn", 25, "float")
+float8_e4m3fnuz = _define("float8_e4m3fnuz", 26, "float")
+float8_e4m3b11fnuz = _define("float8_e4m3b11fnuz", 27, "float")
+float8_e5m2fnuz = _define("float8_e5m2fnuz", 28, "float")
+int4 = _define("int4", 29, "signed")
+uint4 = _define("uint4", 30, "unsigned")
+int2 = _define("int2", 31, "signed")
+uint2 = _define("uint2", 32, "unsigned")
+float4_e2m1fn = _define("float4_e2m1fn", 33, "float")
 _BY_KEY.update({"half": float16, "float": float32, "double": float64, float: float32})
 
 # A Python value whose natural type is not in a set is tried as the set's first type.
@@ -181,3 +195,8 @@ COMPLEX = (complex64, complex128)
 INEXACT = FLOATS + COMPLEX
 REAL = FLOATS + INTEGERS
 NUMBERS = REAL + COMPLEX
+# These are stored, moved and cast, and have no arithmetic. Each element takes a byte.
+NARROW = frozenset(
+    (float8_e5m2, float8_e4m3fn, float8_e4m3fnuz, float8_e4m3b11fnuz, float8_e5m2fnuz, float4_e2m1fn,
+     int4, uint4, int2, uint2)
+)  # fmt: skip

@@ -146,6 +146,10 @@ def ones_like(x: Array) -> Array:
 def cast(x: Array, *, DstT: DType, Truncate: bool = False) -> Array:
     if x.dtype != DstT.numpy and "O" in (x.dtype.kind, DstT.numpy.kind):
         raise NotImplementedError(f"Cast {dtypes.from_numpy(x.dtype).name} to {DstT.name} is not supported")
+    if x.dtype.itemsize == 1 and (own := dtypes.from_numpy(x.dtype)) in dtypes.NARROW:
+        x = p.cast(x, np.float32 if own.is_floating else np.int8)  # Exact, and these convert to every type.
+    if Truncate and DstT in dtypes.NARROW and DstT.is_floating:
+        raise NotImplementedError(f"Cast to {DstT.name} with Truncate is not supported")
     if Truncate and DstT.is_floating and x.dtype.kind == "f" and DstT.size < x.dtype.itemsize:
         fraction_bits = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
         bits = np.dtype(f"i{x.dtype.itemsize}")

@@ -64,6 +64,8 @@ def array_to_proto(array: np.ndarray, dtype: DType, shape: Shape = None, listed:
     proto.tensor_shape.CopyFrom(shape_to_proto(array.shape if shape is None else shape))
     if dtype is dtypes.string:
         proto.string_val.extend(array.ravel().tolist())
+    elif listed and dtype.is_floating and dtype.size == 1:
+        proto.float8_val = array.tobytes()
     elif listed:
         field, storage = _LISTS.get(dtype.name, ("int_val", dtype.numpy))
         getattr(proto, field).extend(array.flatten().view(storage).tolist())
@@ -86,6 +88,8 @@ def array_from_proto(proto: Any) -> np.ndarray:
         values = np.array(list(proto.string_val), object)
     elif content := proto.tensor_content:
         return np.frombuffer(content, dtype.numpy).reshape(shape).copy()
+    elif dtype.is_floating and dtype.size == 1:
+        values = np.frombuffer(proto.float8_val, dtype.numpy)
     else:
         field, storage = _LISTS.get(dtype.name, ("int_val", dtype.numpy))
         values = np.array(getattr(proto, field)).astype(storage).view(dtype.numpy)

@@ -421,3 +421,13 @@ def test_public_functions(capsys):
     feature = tf.autograph.experimental.Feature.BUILTIN_FUNCTIONS
     tf.function(show, experimental_autograph_options=feature)(tf.constant(3))
     assert capsys.readouterr().out == "x is 3\n"
+
+
+def test_library_code_is_converted_only_when_handed_to_tf_function():
+    def magnitude(x):
+        return x if x > 0 else -x
+
+    library = type(magnitude)(magnitude.__code__, {"__name__": "keras.ops"})
+    assert tf.function(library)(tf.constant(-2)) == 2
+    with pytest.raises(tf.errors.OperatorNotAllowedInGraphError):
+        tf.function(lambda x: library(x))(tf.constant(-2))

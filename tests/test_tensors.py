@@ -78,3 +78,34 @@ def test_errors_survive_pickling():
 def test_dlpack():
     capsule = tf.experimental.dlpack.to_dlpack(c([[1, 2]]))
     assert tf.experimental.dlpack.from_dlpack(capsule).numpy().tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("name", [name for name in dir(tf.dtypes.experimental) if name[0] != "_"])
+def test_narrow_types_are_stored_and_cast(name):
+    dtype = tf.as_dtype(name)
+    assert dtype is getattr(tf.dtypes.experimental, name) is tf.as_dtype(dtype.as_numpy_dtype)
+    ends = [float(dtype.min), 0, 1, float(dtype.max)]
+    x = tf.cast(ends, dtype)
+    for wide in (tf.float64, tf.bfloat16, tf.int32):
+        assert tf.cast(tf.Variable(x), wide).numpy().tolist() == ends
+    for value in (x, x[2]):
+        assert tf.make_ndarray(tf.make_tensor_proto(value.numpy())).tobytes() == value.numpy().tobytes()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="allowed types"):
+        x + x
+
+
+def test_eight_bit_floats_round_in_a_function_that_recurs():
+    rounded = tf.function(lambda x: tf.cast(tf.cast(x * 2, "float8_e4m3fn"), tf.float32) + 1)
+    for _ in range(40):
+        assert rounded(c([0.65, -1.5])).numpy().tolist() == [2.25, -2]
+
+
+def test_a_symbolic_scalar_with_a_static_value_converts_to_a_number():
+    @tf.function(input_signature=[tf.TensorSpec([None, 3])], autograph=False)
+    def trace(x):
+        assert (int(tf.where(True, tf.rank(x), 0)), float(tf.shape(x)[1])) == (2, 3.0)
+        for unknown in (tf.shape(x)[0], x[0, 0], tf.constant([1, 2])):
+            with pytest.raises(TypeError, match="not a known scalar"):
+                int(unknown)
+
+    trace.get_concrete_function()

@@ -11,11 +11,8 @@ import numpy as np
 from headrace._src.base import dtypes, errors
 from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import Shape, is_known
-from headrace._src.core.tensor import EagerTensor, Handle, SymbolicTensor
+from headrace._src.core.tensor import GAP, EagerTensor, Handle, SymbolicTensor
 
-# A partly known integer tensor is an array with this in each gap. Running the ordinary body of an
-# op that only moves elements then carries the gaps along.
-_GAP = -(2**31) + 1
 _MOVERS = frozenset(
     ("Identity", "Cast", "Pack", "Unpack", "ConcatV2", "StridedSlice", "Slice", "GatherV2", "Reshape",
      "Squeeze", "ExpandDims", "Split", "SplitV", "ReverseV2", "StopGradient", "Tile", "Fill")
@@ -24,7 +21,7 @@ _LIMIT = 128
 
 
 def _has_gaps(known: np.ndarray) -> bool:
-    return known.size <= _LIMIT and known.dtype.kind == "i" and known.itemsize >= 4 and _GAP in known
+    return known.size <= _LIMIT and known.dtype.kind == "i" and known.itemsize >= 4 and GAP in known
 
 
 def static_value(tensor: Any) -> np.ndarray | None:
@@ -63,7 +60,7 @@ class Operand:
     def items(self) -> Any:
         """The elements as a flat list with None for unknown ones, or None if even their count is."""
         if isinstance(self._known, np.ndarray):
-            return [None if item == _GAP else item for item in self._known.ravel().tolist()]
+            return [None if item == GAP else item for item in self._known.ravel().tolist()]
         return [None] * math.prod(self.shape) if is_known(self.shape) else None
 
 
@@ -98,7 +95,7 @@ def fold(op: Any) -> None:
 def _measure(kind: str, dims: Shape, dtype: DType) -> np.ndarray | None:
     if dims is None or kind == "Size" and None in dims:
         return None
-    sizes = [_GAP if size is None else size for size in dims]
+    sizes = [GAP if size is None else size for size in dims]
     return np.array({"Size": math.prod(sizes), "Rank": len(sizes)}.get(kind, sizes)).astype(dtype.numpy)
 
 
@@ -109,5 +106,5 @@ def _with_gaps(op: Any, arrays: Sequence[np.ndarray | None]) -> list[Any]:
             indices = op.type == "GatherV2" and index == 1 or op.type in ("StridedSlice", "Slice") and index
             if static or indices or x.dtype not in dtypes.INDEX or not _small(x):
                 return []
-            filled[index] = np.full(x._dims, _GAP, x.dtype.numpy) if x._known is None else x._known
+            filled[index] = np.full(x._dims, GAP, x.dtype.numpy) if x._known is None else x._known
     return filled if op.outputs[0].dtype in dtypes.INDEX else []

@@ -18,6 +18,9 @@ from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 
 CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
+# A partly known integer tensor is an array with this in each gap. Running the ordinary body of an
+# op that only moves elements then carries the gaps along.
+GAP = -(2**31) + 1
 
 
 @dataclass(frozen=True)
@@ -259,6 +262,19 @@ class SymbolicTensor(Tensor):
 
     def __bool__(self) -> bool:
         return self._refuse("Using a symbolic `tf.Tensor` as a Python `bool`")
+
+    def __int__(self) -> int:
+        return int(self._scalar())
+
+    def __float__(self) -> float:
+        return float(self._scalar())
+
+    def _scalar(self) -> Any:
+        """We know more static values than TensorFlow, and code that finds one may go on to convert the tensor."""
+        known = self._known
+        if known is None or known.ndim or known.item() == GAP:
+            raise TypeError(f"Cannot convert the symbolic {self} to a Python number: it is not a known scalar.")
+        return known.item()
 
     def __len__(self) -> int:
         raise TypeError(f"len is not well defined for the symbolic {self}. Use `x.shape` instead.")

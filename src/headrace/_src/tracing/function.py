@@ -213,11 +213,13 @@ class PolymorphicFunction:
             return concrete
 
     def _trace(self, kinds: Container, on_variable: Callable[[Any], None], tensors: Sequence[Any]) -> ConcreteFunction:
-        from headrace._src.tracing.autograph import converting, inherited, options_for
+        from headrace._src.tracing.autograph import convert, converting, options_for
 
         self._traces.count += 1
-        with converting(options_for(self._autograph_features) if self._autograph else None):
-            return trace(self._name, inherited(self.python_function), self._signature, kinds, on_variable, tensors)
+        options = options_for(self._autograph_features) if self._autograph else None
+        function = self.python_function if options is None else convert(self.python_function, options, requested=True)
+        with converting(options):
+            return trace(self._name, function, self._signature, kinds, on_variable, tensors)
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """Returns the graph for arguments like these, any of which may be a spec in place of a value."""

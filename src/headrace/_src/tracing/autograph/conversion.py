@@ -40,23 +40,24 @@ _active: contextvars.ContextVar[Options | None] = contextvars.ContextVar("autogr
 listeners: list[Callable[[str], None]] = []  # Told of each conversion; see `set_verbosity`.
 
 
-def convert(function: Any, options: Options = DEFAULT) -> Any:
+def convert(function: Any, options: Options = DEFAULT, requested: bool = False) -> Any:
     """Returns a callable like `function` whose control flow also works on symbolic tensors.
 
-    Library code, classes, generators and functions with no source come back as they are.
+    Classes, generators and functions with no source come back as they are. So does library code, unless it
+    is `requested`: handed straight to tf.function.
     """
     kind = type(function)
     if kind is types.FunctionType:
-        return _convert_function(function, options)
+        return _convert_function(function, options, requested)
     if kind is types.MethodType:
-        inner = convert(function.__func__, options)
+        inner = convert(function.__func__, options, requested)
         return function if inner is function.__func__ else types.MethodType(inner, function.__self__)
     if kind is functools.partial:
-        inner = convert(function.func, options)
+        inner = convert(function.func, options, requested)
         return function if inner is function.func else functools.partial(inner, *function.args, **function.keywords)
     method = next((vars(base)["__call__"] for base in kind.__mro__ if "__call__" in vars(base)), None)
     if type(method) is types.FunctionType and not isinstance(function, type):
-        inner = _convert_function(method, options)
+        inner = _convert_function(method, options, requested)
         return function if inner is method else types.MethodType(inner, function)
     return function
 
@@ -77,9 +78,10 @@ def inherited(function: Any) -> Any:
     return function if options is None else convert(function, options)
 
 
-def _convert_function(function: Any, options: Options) -> Any:
-    code, module = function.__code__, function.__globals__.get("__name__") or ""
-    if module.partition(".")[0] in _LIBRARIES or PREFIX in code.co_freevars or code.co_flags & _SUSPENDS:
+def _convert_function(function: Any, options: Options, requested: bool) -> Any:
+    code, package = function.__code__, (function.__globals__.get("__name__") or "").partition(".")[0]
+    skipped = package == "headrace" if requested else package in _LIBRARIES
+    if skipped or PREFIX in code.co_freevars or code.co_flags & _SUSPENDS:
         return function
     file = code.co_filename
     if file.startswith(("<frozen ", _STANDARD_LIBRARY)) and "-packages" not in file:

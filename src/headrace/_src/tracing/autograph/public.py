@@ -47,7 +47,7 @@ def to_graph(entity: Any, recursive: bool = True, experimental_optional_features
     """Returns the converted form of a function. For a method it takes `self` as its first argument."""
     function = entity.__func__ if inspect.ismethod(entity) else entity
     _syntax(function)
-    return conversion.convert(function, options_for(experimental_optional_features, recursive))
+    return conversion.convert(function, options_for(experimental_optional_features, recursive), requested=True)
 
 
 def to_code(entity: Any, recursive: bool = True, experimental_optional_features: Any = None) -> str:

@@ -1,7 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+# Real TensorFlow gets an environment of its own, unless this already names a Python that has it.
+OWN_TENSORFLOW := $(CURDIR)/.venv/tensorflow/bin/python
+HEADRACE_TENSORFLOW_PYTHON ?= $(OWN_TENSORFLOW)
+TENSORFLOW_READY := $(if $(filter $(OWN_TENSORFLOW),$(HEADRACE_TENSORFLOW_PYTHON)),.venv/tensorflow/ready)
+TENSORFLOW := $(if $(filter x86_64,$(shell uname -m)),tensorflow-cpu,tensorflow)==2.22.0
+
+.PHONY: compare coverage demo test lint
 
 demo: .venv/base
 	$(BIN)/headrace run examples/char_transformer.py
@@ -14,6 +20,17 @@ lint: .venv/test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+compare: .venv/test $(TENSORFLOW_READY)
+	HEADRACE_TENSORFLOW_PYTHON=$(HEADRACE_TENSORFLOW_PYTHON) $(BIN)/pytest -q tests/against_tensorflow
+
+coverage: .venv/base $(TENSORFLOW_READY)
+	$(BIN)/python -m tools.namespace_table $(HEADRACE_TENSORFLOW_PYTHON)
+
+.venv/tensorflow/ready:
+	$(PYTHON) -m venv .venv/tensorflow
+	$(OWN_TENSORFLOW) -m pip install -q $(TENSORFLOW) tensorboard scipy pillow pytest
+	touch $@
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv

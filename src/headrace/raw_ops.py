@@ -2,11 +2,12 @@
 
 from typing import Any as _Any
 
+from headrace._src.api.raw_ops import raw_op as _raw_op
 from headrace._src.core import registry as _registry
 
 
 def __getattr__(name: str) -> _Any:
-    return getattr(_registry.raw, name)
+    return globals().setdefault(name, _raw_op(name))
 
 
 def __dir__() -> list[str]:

@@ -3,9 +3,11 @@
 A family's test file lists `CASES` and ends with `test_op = checks(CASES)`.
 """
 
+import importlib
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -182,11 +184,26 @@ def check(case):
         check_gradient(function, wide, case.order)
 
 
-def checks(cases):
-    """Returns the test that puts each case through every check."""
+def checks(cases, differs=None):
+    """Returns the test that puts each case through every check. `differs` sets that field of cases by name."""
+    by_name = {case.name: case for case in cases}
+    for name, reason in (differs or {}).items():
+        by_name[name].differs = reason
 
     @pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
     def test_op(case):
         check(case)
 
     return test_op
+
+
+def all_cases():
+    """Every family's cases, by `family/name`."""
+    cases = {}
+    for path in sorted(Path(__file__).parent.glob("test_*.py")):
+        for case in getattr(importlib.import_module(f"tests.ops.{path.stem}"), "CASES", ()):
+            name = f"{path.stem.removeprefix('test_')}/{case.name}"
+            while name in cases:
+                name += "'"
+            cases[name] = case
+    return cases

@@ -113,7 +113,12 @@ CASES = [
     Case("integers_keep", lambda tf, x: tf.stop_gradient(tf.reshape(x, [-1])), [integers(2, 2)], np.ravel),
 ]
 
-test_op = checks(CASES)
+DIFFERS = {
+    "parallel_stack": "TensorFlow runs it only in a graph",
+    "pad_value": "TensorFlow has no gradient for the padding value",
+}
+
+test_op = checks(CASES, DIFFERS)
 tf = headrace
 
 

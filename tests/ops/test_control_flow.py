@@ -19,7 +19,7 @@ def recurrence(tf, h, w):
 
 
 def swapping(tf, a, b):
-    return tf.while_loop(lambda a, b: True, lambda a, b: (a * b, a), [a, b], maximum_iterations=3)[0]
+    return tf.while_loop(lambda a, b: True, lambda a, b: [a * b, a], [a, b], maximum_iterations=3)[0]
 
 
 def nested(tf, x):
@@ -32,7 +32,7 @@ def nested(tf, x):
 
 def loop_in_branch(tf, x):
     def loop():
-        return tf.while_loop(lambda y: True, lambda y: y * tf.sin(x), [x], maximum_iterations=2)[0]
+        return tf.while_loop(lambda y: True, lambda y: [y * tf.sin(x)], [x], maximum_iterations=2)[0]
 
     return tf.cond(x[0] > 0, loop, lambda: x * x), tf.cond(x[0] < 0, loop, lambda: x * x)
 

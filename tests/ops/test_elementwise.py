@@ -122,7 +122,12 @@ CASES = [
     Case("accumulate_n", lambda tf, x: tf.math.accumulate_n([x, x], [2, 3]), [X], lambda x: 2 * x),
     Case("add_n_mismatch", lambda tf, x, y: tf.add_n([x, y]), [X, ROW], raises=(InvalidArgument, "same shape")),
     Case("scalar_mul", lambda tf, x: tf.scalar_mul(3, x), [X], lambda x: 3 * x),
-    Case("polyval", lambda tf, x: tf.math.polyval([2, -1, 3], x), [X], lambda x: np.polyval([2, -1, 3], x)),
+    Case(
+        "polyval",
+        lambda tf, x: tf.math.polyval([tf.cast(c, x.dtype) for c in (2, -1, 3)], x),
+        [X],
+        lambda x: np.polyval([2, -1, 3], x),
+    ),
     Case("clip_by_value", lambda tf, x, y: tf.clip_by_value(x, -1, y), [X, ROW], lambda x, y: np.clip(x, -1, y)),
     Case(
         "raw_clip",
@@ -136,7 +141,13 @@ CASES = [
     Case("small_integers_divide", lambda tf, x: x / 4, [integers(3, dtype=np.uint8)], lambda x: x / 4),
 ]
 
-test_op = checks(CASES)
+DIFFERS = {
+    "complex_squared_difference": "TensorFlow's gradient treats it as (x - y) ** 2",
+    "multiply_six_axes": "TensorFlow cannot broadcast along six axes",
+    "pow_at_zero": "TensorFlow's gradient of 0 ** 0 is NaN",
+}
+
+test_op = checks(CASES, DIFFERS)
 
 
 @pytest.mark.parametrize(

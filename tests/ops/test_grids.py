@@ -129,7 +129,14 @@ CASES = [
     ],
 ]
 
-test_op = checks(CASES)
+DIFFERS = {
+    "depth_to_space_channels_first": "TensorFlow has no channels-first kernel for the CPU",
+    "volume_patches": "TensorFlow infers rank 4 for a result of rank 5",
+    "diag_offset": "TensorFlow infers [1, 1] for a diagonal of unknown length",
+    "diag_part_left": "TensorFlow's gradient aligns the diagonals otherwise than its op does",
+}
+
+test_op = checks(CASES, DIFFERS)
 tf = headrace
 
 

@@ -115,7 +115,7 @@ CASES = [
         "crop_of_a_missing_image",
         lambda tf, x, which: tf.image.crop_and_resize(x, BOXES[:1], which, [2, 2]),
         [X, np.int32([2])],
-        raises=(Invalid, "box_index"),
+        raises=(headrace.errors.OutOfRangeError, "box_index"),
     ),
     same("extract_patches", X.reshape(2, 6, 4, 6), [1, 1, 2, 1], [1, 1, 2, 1], [1] * 4, "SAME", order=2),
     same("extract_glimpse", X[:, 1:3, 2:5], [2, 3], [[1, 2], [1, 2]], False, False, order=0),
@@ -151,4 +151,9 @@ CASES = [
     ),
 ]
 
-test_op = checks(CASES)
+DIFFERS = {
+    "hsv_to_rgb": "TensorFlow has no gradient",
+    "non_max_suppression_padded": "TensorFlow takes the order of every box's corners from the first box",
+}
+
+test_op = checks(CASES, DIFFERS)

@@ -54,7 +54,7 @@ CASES = [
     Case("where_indices", lambda tf, c: tf.where(c), [X > 0], np.argwhere),
     Case(
         "select_rows",
-        lambda tf, c, x, y: tf.raw_ops.Select(condition=c, t=x, e=y),
+        lambda tf, c, x, y: tf.raw_ops.Select(condition=c, x=x, y=y),
         [X[:, 0] > 0, X, -X],
         lambda c, x, y: np.where(c[:, None], x, y),
     ),
@@ -67,6 +67,12 @@ CASES = [
         "gather_batch",
         lambda tf, x, i: tf.gather(x, i, axis=2, batch_dims=1),
         [CUBE, integers(2, 5, high=4)],
+        lambda x, i: np.take_along_axis(x, i[:, None], 2),
+    ),
+    Case(
+        "gather_negative_batch_is_the_axis",
+        lambda tf, x, i: tf.gather(x, i, batch_dims=-1),
+        [CUBE, integers(2, 5, high=3)],
         lambda x, i: np.take_along_axis(x, i[:, None], 2),
     ),
     Case(
@@ -107,7 +113,11 @@ CASES = [
     ),
 ]
 
-test_op = checks(CASES)
+DIFFERS = {
+    "scatter_update": "TensorFlow also gives a gradient to an update that is overwritten",
+}
+
+test_op = checks(CASES, DIFFERS)
 
 
 @pytest.mark.parametrize("key", [1.5, "a", [True, False], [[0, 1]], np.array([0, 1])])

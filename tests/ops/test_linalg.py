@@ -111,7 +111,7 @@ CASES = [
     case("svd", [TALL], np.linalg.svdvals, compute_uv=False, tag="_values"),
     case("svd", [np.full((2, 2), np.nan)], [np.nan] * 2, compute_uv=False, tag="_nan", order=0),
     case("eigvalsh", [A], np.linalg.eigvalsh),
-    Case("eigvals", lambda tf, x: tf.abs(tf.linalg.eigvals(x)), [A], np.sort(abs(np.linalg.eigvals(A)))),
+    Case("eigvals", lambda tf, x: tf.sort(tf.abs(tf.linalg.eigvals(x))), [A], np.sort(abs(np.linalg.eigvals(A)))),
     case("eigh_tridiagonal", [doubles(4), doubles(3)], scipy.linalg.eigvalsh_tridiagonal),
     case(
         "eigh_tridiagonal",
@@ -126,11 +126,17 @@ CASES = [
     case("tridiagonal_solve", [TRIDIAGONAL, B], np.linalg.solve, "matrix", tag="_matrix", order=1),
     Case(
         "tridiagonal_sequence",
-        lambda tf, x: tf.linalg.tridiagonal_solve((x[0, :-1], x[1], x[2, 1:]), B[0, :, 0], "sequence"),
+        lambda tf, x: tf.linalg.tridiagonal_solve((x[0, :-1], x[1], x[2, 1:]), tf.constant(B[0, :, 0]), "sequence"),
         [BANDS[0]],
         np.linalg.solve(TRIDIAGONAL[0], B[0, :, 0]),
         order=1,
     ),
 ]
 
-test_op = checks(CASES)
+DIFFERS = {
+    "det_singular": "TensorFlow's second gradient is wrong at the identity",
+    "eigh_tridiagonal": "TensorFlow's gradient disagrees with finite differences",
+    "eigh_tridiagonal_some": "TensorFlow's gradient disagrees with finite differences",
+}
+
+test_op = checks(CASES, DIFFERS)

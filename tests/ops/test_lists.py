@@ -71,7 +71,9 @@ CASES = [
     ),
     Case(
         "element_shape",
-        lambda tf, x: tf.raw_ops.TensorListElementShape(input_handle=rows(tf, x), shape_type=tf.int64),
+        lambda tf, x: tf.raw_ops.TensorListElementShape(
+            input_handle=tf.raw_ops.TensorListFromTensor(tensor=x, element_shape=[3]), shape_type=tf.int64
+        ),
         [floats(2, 3)],
         [3],
     ),

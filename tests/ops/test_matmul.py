@@ -72,7 +72,11 @@ CASES = [
     *map(tensordot, (0, 2, [0, -1], [[2, 0], [1, 2]])),
 ]
 
-test_op = checks(CASES)
+DIFFERS = {
+    "...ij,...jk": "TensorFlow leaves the ellipsis out of an implicit output, and fails",
+}
+
+test_op = checks(CASES, DIFFERS)
 
 
 def test_gradient_of_a_shared_matrix_is_one_contraction():

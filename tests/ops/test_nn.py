@@ -153,4 +153,8 @@ CASES = [
     ),
 ]
 
-test_op = checks(CASES)
+DIFFERS = {
+    "cross_entropy": "TensorFlow's second gradient leaves out the labels",
+}
+
+test_op = checks(CASES, DIFFERS)

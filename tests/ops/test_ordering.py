@@ -87,7 +87,14 @@ CASES = [
     ),
 ]
 
-test_op = checks(CASES)
+DIFFERS = {
+    "top_none": "TensorFlow's kernel for TopK cannot be selected",
+    "approx_min": "TensorFlow runs this op only under XLA",
+    "approx_max": "TensorFlow runs this op only under XLA",
+    "searchsorted_left": "TensorFlow puts NaN first on the left and last on the right",
+}
+
+test_op = checks(CASES, DIFFERS)
 
 
 def test_sort_refuses_an_unknown_direction():

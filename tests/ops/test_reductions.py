@@ -166,7 +166,13 @@ CASES = [
     Case("clip_by_global_norm", clipped_together, [X, M], [X / SIZE, M / SIZE, SIZE, 1]),
 ]
 
-test_op = checks(CASES)
+DIFFERS = {
+    "mean_None_half": "TensorFlow overflows",
+    "std_None_half": "TensorFlow overflows",
+    "counted_segments": "TensorFlow runs this op only under XLA",
+}
+
+test_op = checks(CASES, DIFFERS)
 
 
 def test_half_precision_mean_has_a_gradient():

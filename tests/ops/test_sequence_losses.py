@@ -83,14 +83,14 @@ CASES = [
     ),
     Case(
         "sampled_softmax",
-        lambda tf, w, x: tf.nn.sampled_softmax_loss(w, w[:, 0], [[1], [4]], x, 5, 5, 1, EVERY_CLASS),
+        lambda tf, w, x: tf.nn.sampled_softmax_loss(w, w[:, 0], tf.constant([[1], [4]]), x, 5, 5, 1, EVERY_CLASS),
         [TABLE, floats(2, 3)],
         lambda w, x: -special.log_softmax(x @ w.T + w[:, 0], 1)[[0, 1], [1, 4]],
         order=1,
     ),
     Case(
         "nce",
-        lambda tf, w, x: tf.nn.nce_loss(w, w[:, 0] * 0, [[1], [4]], x, 5, 5, 1, EVERY_CLASS),
+        lambda tf, w, x: tf.nn.nce_loss(w, w[:, 0] * 0, tf.constant([[1], [4]]), x, 5, 5, 1, EVERY_CLASS),
         [TABLE, floats(2, 3)],
         lambda w, x: np.logaddexp(x @ w.T, 0).sum(1) + np.logaddexp(-x @ w.T, 0)[[0, 1], [1, 4]],
         order=1,

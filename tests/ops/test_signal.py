@@ -101,4 +101,11 @@ CASES = [
     Case("mfccs", lambda tf, x: tf.signal.mfccs_from_log_mel_spectrograms(x), [X], scipy.fft.dct(X) / 8**0.5, order=0),
 ]
 
-test_op = checks(CASES)
+DIFFERS = {
+    "fftnd([3, 2], [0, 1], 'ortho')": "TensorFlow has no kernel for the CPU",
+    "ifftnd()": "TensorFlow has no kernel for the CPU",
+    "rfftnd()": "TensorFlow has no kernel for the CPU",
+    "irfftnd()": "TensorFlow has no kernel for the CPU",
+}
+
+test_op = checks(CASES, DIFFERS)

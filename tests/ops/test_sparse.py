@@ -124,4 +124,8 @@ CASES = [
     Case("segment_sum", lambda tf, x: tf.sparse.segment_sum(x, [2, 0], [1, 1], 2), [W], lambda x: [0, x[0] + x[2]]),
 ]
 
-test_op = checks(CASES)
+DIFFERS = {
+    "concat": "TensorFlow has no gradient",
+}
+
+test_op = checks(CASES, DIFFERS)

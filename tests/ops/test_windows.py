@@ -53,8 +53,11 @@ def first(x):
 
 def convolution(name, x, w, stride, padding, gap=1):
     def function(tf, x, w):
+        if name in ("conv3d", "depthwise_conv2d"):  # In TensorFlow, these take only a stride for every axis.
+            return getattr(tf.nn, name)(x, w, [1, *[stride] * spatial, 1], padding)
         return getattr(tf.nn, name)(x, w, stride, padding, dilations=gap)
 
+    spatial = x.ndim - 2
     label = f"{name}_{x.shape}_{w.shape}_{stride}_{padding}_{gap}"
     reference = depthwise if name == "depthwise_conv2d" else convolve
     return Case(label, function, [x, w], lambda x, w: reference(x, w, stride, padding, gap))
@@ -177,4 +180,10 @@ CASES = [
     Case("window_too_large", lambda tf, x: tf.nn.max_pool2d(x, 9, 1, "VALID"), [IMAGES], raises=(Invalid, "Negative")),
 ]
 
-test_op = checks(CASES)
+DIFFERS = {
+    "channels_first": "TensorFlow has no channels-first kernel for the CPU",
+    "pool_channels_first": "TensorFlow has no channels-first kernel for the CPU",
+    "conv_transpose": "TensorFlow has no dilated kernel for the CPU",
+}
+
+test_op = checks(CASES, DIFFERS)

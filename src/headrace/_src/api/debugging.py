@@ -323,12 +323,3 @@ def set_log_device_placement(enabled: bool) -> None:
 def get_log_device_placement() -> bool:
     """Whether ops are named as they run."""
     return any(isinstance(tape, _PlacementLogger) for tape in state.tapes)
-
-
-def disable_traceback_filtering() -> None:
-    """Does nothing, since tracebacks are always whole."""
-
-
-def is_traceback_filtering_enabled() -> bool:
-    """False: tracebacks are always whole."""
-    return False

@@ -55,9 +55,6 @@ def gather(
     """Picks slices along `axis`. The first `batch_dims` axes of `params` and `indices` are paired."""
     if axis is None:
         axis = batch_dims
-        if batch_dims < 0:
-            indices = convert_to_tensor(indices)
-            axis += sizes.known_rank(indices, "indices")
     if type(axis) is int and axis == 0:
         if hasattr(params, "sparse_read"):
             return params.sparse_read(indices, name=name)

@@ -90,7 +90,11 @@ def l2_normalize(x: Any, axis: Any = None, epsilon: Any = 1e-12, name: str | Non
 def _matrix_norm(x: Any, ord: Any, axes: tuple[int, int], keepdims: Any) -> Any:
     if ord == 2:
         if x.ndim is None:
-            raise ValueError("The rank of `tensor` must be known for a matrix 2-norm.")
+            order = raw.Range(0, raw.Rank(x), 1)
+            pair = axes % raw.Rank(x)
+            moved = raw.Transpose(x, raw.ConcatV2([raw.ListDiff(order, pair)[0], pair], 0))
+            largest = raw.Max(elementwise.abs(raw.Svd(moved, compute_uv=False)[0]), -1)
+            return raw.Reshape(largest, raw.Shape(raw.Sum(x, axes, True))) if keepdims else largest
         last = [shapes.axis_in(axis, x.ndim) for axis in axes]
         moved = raw.Transpose(x, [axis for axis in range(x.ndim) if axis not in last] + last)
         largest = raw.Max(elementwise.abs(raw.Svd(moved, compute_uv=False)[0]), -1)

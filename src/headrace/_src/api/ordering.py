@@ -55,8 +55,12 @@ def _sorted(values: Any, axis: Any, direction: str, want_indices: bool) -> Tenso
     if type(axis) is not int:
         raise ValueError(f"The value of `axis` must be known, and a scalar. Received: {axis}")
     perm = None
-    if axis != -1:
-        rank = sizes.known_rank(x, "values")
+    if axis != -1 and x.ndim is None:
+        axes, last = raw.Range(0, raw.Rank(x), 1), raw.Rank(x) - 1
+        chosen = axis % raw.Rank(x) if axis < 0 else axis
+        perm = raw.SelectV2(axes == chosen, last, raw.SelectV2(axes == last, chosen, axes))
+    elif axis != -1:
+        rank = x.ndim
         axis = shapes.axis_in(axis, rank)
         perm = None if axis == rank - 1 else [*range(axis), rank - 1, *range(axis + 1, rank - 1), axis]
     x = x if perm is None else raw.Transpose(x, perm)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import functools
+import json
 import os
 import random
 import re
 import shutil
+import sys
 import tempfile
 import unittest
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,6 +18,10 @@ from typing import Any
 
 import numpy as np
 
+from headrace._src.api.benchmark import run_benchmarks
+from headrace._src.api.compat import GRAPH_DEF_VERSION
+from headrace._src.api.devices import DeviceSpec
+from headrace._src.api.proto_assertions import assert_protos_equal
 from headrace._src.base import dtypes, errors, nest
 from headrace._src.core.conversion import convert_to_tensor, to_array
 from headrace._src.core.tensor import Tensor
@@ -217,6 +224,38 @@ class TestCase(unittest.TestCase):
     def assertRaisesWithLiteralMatch(self, expected_exception: Any, expected_exception_message: str, *call: Any) -> Any:
         return self.assertRaisesRegex(expected_exception, rf"\A{re.escape(expected_exception_message)}\Z", *call)
 
+    def assertProtoEquals(
+        self, expected_message_maybe_ascii: Any, message: Any, msg: Any = None, relative_tolerance: float | None = None
+    ) -> None:
+        assert_protos_equal(expected_message_maybe_ascii, message, msg, relative_tolerance)
+
+    def assertProtoEqualsVersion(
+        self, expected: str, actual: Any, producer: int = GRAPH_DEF_VERSION, min_consumer: int = 0, msg: Any = None
+    ) -> None:
+        versions = f"versions {{ producer: {producer} min_consumer: {min_consumer} }}"
+        self.assertProtoEquals(f"{versions} {expected}", actual, msg)
+
+    def assertDeviceEqual(self, device1: Any, device2: Any, msg: Any = None) -> None:
+        first, second = (x if hasattr(x, "job") else DeviceSpec.from_string(x or "") for x in (device1, device2))
+        self.assertEqual(first.to_string(), second.to_string(), msg)
+
+    def assertRegexMatch(self, actual_str: Any, regexes: Sequence[Any], message: Any = None) -> None:
+        self.assertTrue(any(re.search(each, actual_str, re.MULTILINE) for each in regexes), message or actual_str)
+
+    def assertContainsInOrder(self, strings: Any, target: str, msg: Any = None) -> None:
+        pieces = [strings] if isinstance(strings, str) else strings
+        self.assertRegex(target, "(?s)" + ".*".join(re.escape(str(piece)) for piece in pieces), msg)
+
+    def assertContainsSubsequence(self, container: Any, subsequence: Any, msg: Any = None) -> None:
+        rest = iter(container)
+        self.assertTrue(all(item in rest for item in subsequence), msg or f"{subsequence} is not in {container}")
+
+    def assertNoCommonElements(self, expected_seq: Any, actual_seq: Any, msg: Any = None) -> None:
+        self.assertEqual(set(expected_seq) & set(actual_seq), set(), msg)
+
+    def assertJsonEqual(self, first: str, second: str, msg: Any = None) -> None:
+        self.assertEqual(json.loads(first), json.loads(second), msg)
+
     def assertLen(self, container: Any, expected_len: int, msg: Any = None) -> None:
         self.assertEqual(len(container), expected_len, msg)
 
@@ -304,7 +343,11 @@ def compute_gradient(f: Callable[..., Any], x: Sequence[Any], delta: float | Non
 
 
 def main(argv: list[str] | None = None) -> Any:
-    """Runs the tests of the main module."""
+    """Runs the tests of the main module, or with `--benchmark_filter=PATTERN` its benchmarks."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--benchmark_filter", "--benchmarks")
+    if (pattern := parser.parse_known_args((argv or sys.argv)[1:])[0].benchmark_filter) is not None:
+        return run_benchmarks(pattern)
     return unittest.main(argv=argv)
 
 

@@ -153,9 +153,7 @@ def _pack(structure: Any, leaves: Iterator[Any], expand: bool, build: Callable[.
     return build(structure, [_pack(child, leaves, expand, build) for child in _children(structure, kind)])
 
 
-def pack_sequence_as(
-    structure: Any, flat_sequence: Any, expand_composites: bool = False, sequence_fn: Any = None
-) -> Any:
+def pack_sequence_as(structure: Any, flat_sequence: Any, expand_composites: bool = False) -> Any:
     """Returns a nest like `structure` whose leaves are the items of `flat_sequence`."""
     if not _kind(flat_sequence, expand_composites):
         raise TypeError(
@@ -164,7 +162,7 @@ def pack_sequence_as(
         )
     leaves = iter(flat_sequence)
     try:
-        packed = _pack(structure, leaves, expand_composites, sequence_fn or sequence_like)
+        packed = _pack(structure, leaves, expand_composites, sequence_like)
         if next(leaves, _EMPTY) is _EMPTY:
             return packed
     except StopIteration:

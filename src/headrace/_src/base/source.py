@@ -7,7 +7,7 @@ import os
 import sys
 from typing import NamedTuple
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _LIBRARIES = ("site-packages", "dist-packages", "<frozen ", os.path.dirname(os.__file__) + os.sep)
 _DEPTH = 32
 
@@ -32,7 +32,7 @@ def capture() -> Stack:
     frame = sys._getframe().f_back
     while frame is not None and len(frames) < _DEPTH:
         code = frame.f_code
-        if not code.co_filename.startswith(_PACKAGE):
+        if not code.co_filename.startswith(PACKAGE):
             frames.append(Frame(code.co_filename, frame.f_lineno, code.co_name))
         frame = frame.f_back
     return tuple(frames)

@@ -106,19 +106,24 @@ def _dtype_within(value: Any) -> DType | None:
     return dtypes.as_dtype(value.dtype) if hasattr(type(value), "__tf_tensor__") else None
 
 
-def operand(value: Any, sibling: Any, allowed: Sequence[DType] | None) -> Any:
-    """Converts an op's input, preferring the type of a `sibling` input, then one that is `allowed`."""
+def operand(value: Any, sibling: Any, allowed: Sequence[DType] | None, insist: bool = True) -> Any:
+    """Converts an op's input, preferring the type of a `sibling` input, then one that is `allowed`.
+
+    With `insist`, a Python value that cannot take its sibling's type is a TypeError. Otherwise the op reports it.
+    """
     kind = type(value)
     if kind is float or kind is int:
         dtype = getattr(sibling, "dtype", None)
         if type(dtype) is DType and state.graph is None and value:  # 0.0 and -0.0 would share a key.
             key = (value, kind, dtype.as_datatype_enum)
             tensor = _SCALARS.get(key)
-            if tensor is None:
+            if tensor is not None:
+                return tensor
+            if (tensor := convert_to_tensor(value, dtype_hint=dtype)).dtype is dtype:
                 if len(_SCALARS) > 1000:
                     _SCALARS.clear()
-                tensor = _SCALARS[key] = convert_to_tensor(value, dtype_hint=dtype)
-            return tensor
+                _SCALARS[key] = tensor
+                return tensor
     elif hasattr(kind, "__tf_tensor__"):
         return value.__tf_tensor__(None, None)
     hint = _dtype_within(sibling)
@@ -126,6 +131,11 @@ def operand(value: Any, sibling: Any, allowed: Sequence[DType] | None) -> Any:
         own = _dtype_within(value)
         if hint is not None and hint is not own or own not in allowed:
             return _pack_as(value, hint or allowed[0])
+    if hint is not None and insist:
+        tensor = convert_to_tensor(value, dtype_hint=hint)
+        if tensor.dtype is not hint and not _holds_tensor(value):
+            raise TypeError(f"Cannot convert {value!r:.200} to EagerTensor of dtype {hint.name}")
+        return tensor
     if hint is None and allowed and not hasattr(value, "dtype") and _dtype_within(value) is None:
         natural = convert_to_tensor(value)
         if natural.dtype in allowed:

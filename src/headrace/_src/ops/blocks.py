@@ -52,7 +52,7 @@ def _batch_rule(to_batch: bool) -> Any:
         if block_size is None:
             shapes.with_rank(others[0], 1, "block_shape")
         else:
-            shapes.with_rank(input, 4, "input")
+            input = Operand(shapes.with_rank(input, 4, "input"), input.dtype)
         return _batch_shape(input, others[0].items if block_size is None else [block_size] * 2, others[-1], to_batch)
 
     return rule

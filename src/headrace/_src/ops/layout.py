@@ -105,9 +105,10 @@ def _tile_shape(input: Operand, multiples: Operand) -> Shape:
     )
     if counts == () and rank:
         raise ValueError(f"`multiples` is empty, but the input has rank {rank}")
-    if input.shape is None or counts is None:
-        return None if rank is None else (None,) * rank
-    return tuple(map(shapes.product, zip(input.shape, counts)))
+    if rank is None and counts is None:
+        return None
+    unknown = (None,) * (rank or 0)
+    return tuple(map(shapes.product, zip(input.shape or unknown, counts or unknown)))
 
 
 @op("Tile(input: T, multiples: Tmultiples) -> output: T", shape=_tile_shape, static="multiples", Tmultiples=INDEX)
@@ -139,8 +140,8 @@ def reverse(tensor: Array, axis: Array) -> Array:
 
 
 def _reverse_by_flags_shape(tensor: Operand, dims: Operand) -> Shape:
-    shapes.same_size(tensor.rank, shapes.with_rank(dims, 1, "dims")[0], "the input's rank and the length of `dims`")
-    return tensor.shape
+    (count,) = shapes.with_rank(dims, 1, "dims")
+    return tensor.shape if count is None else shapes.with_rank(tensor, count, "tensor")
 
 
 @op("Reverse(tensor: T, dims: bool) -> output: T", shape=_reverse_by_flags_shape, static="dims")

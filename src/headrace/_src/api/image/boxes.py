@@ -59,7 +59,7 @@ def non_max_suppression_padded(
     canonicalized_coordinates: bool = False, tile_size: int = 512,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """The best boxes' indices and their count, for each of a batch if padded. The last three are only hints."""
-    boxes, scores = convert_to_tensor(boxes), convert_to_tensor(scores)
+    boxes, scores = raw.Cast(boxes, dtypes.float32), raw.Cast(scores, dtypes.float32)
     limits = max_output_size, iou_threshold, score_threshold, pad_to_max_output_size
     if boxes.ndim in (None, 2):
         return tuple(raw.NonMaxSuppressionV4(boxes, scores, *limits, name))

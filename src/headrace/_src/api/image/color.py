@@ -74,7 +74,9 @@ def grayscale_to_rgb(images: Any, name: str | None = None) -> Tensor:
     x = convert_to_tensor(images)
     if x._dims is not None and (len(x._dims) < 2 or x._dims[-1] not in (None, 1)):
         raise ValueError(f"A grayscale image must be at least two-dimensional with a last size of 1, not {x.shape}.")
-    return raw.ConcatV2([x, x, x], -1, name)
+    rgb = raw.ConcatV2([x, x, x], -1, name)
+    rgb.set_shape(x._dims and (*x._dims[:-1], 3))
+    return rgb
 
 
 def rgb_to_hsv(images: Any, name: str | None = None) -> Tensor:

@@ -83,6 +83,7 @@ def banded_triangular_solve(
         matrix = m.from_diagonal(bands[..., 0, :])
     else:
         matrix = raw.MatrixDiagV3(bands, [-extra, 0] if lower else [0, extra], size, size, 0, "LEFT_RIGHT")
+        matrix.set_shape(bands._dims and (*bands._dims[:-2], None, None))
     return raw.MatrixTriangularSolve(matrix, rhs, lower, adjoint, name)
 
 

@@ -89,6 +89,7 @@ def _packed(labels: Any, kept: Any, width: Any) -> Tensor:
 def collapse_repeated(labels: Any, seq_length: Any, name: str | None = None) -> tuple[Tensor, Tensor]:
     """Merges runs of equal labels. Returns the shorter rows, padded with zeros, and their lengths."""
     labels, lengths = convert_to_tensor(labels), convert_to_tensor(seq_length)
+    labels.set_shape([None, None])
     changes = raw.PadV2(labels[:, 1:] != labels[:, :-1], ((0, 0), (1, 0)), True)
     kept = changes & (_positions(labels) < raw.Cast(lengths, dtypes.int32)[:, None])
     counts = raw.Sum(raw.Cast(kept, dtypes.int32), 1)
@@ -98,6 +99,7 @@ def collapse_repeated(labels: Any, seq_length: Any, name: str | None = None) -> 
 def ctc_unique_labels(labels: Any, name: str | None = None) -> tuple[Tensor, Tensor]:
     """Each row's distinct labels, padded with zeros, and where each label is among them."""
     labels = raw.Cast(labels, dtypes.int64)
+    labels.set_shape([None, None])
     first = raw.ArgMax(raw.Cast(labels[:, :, None] == labels[:, None], dtypes.int32), 2, dtypes.int32)
     new = first == _positions(labels)
     slots = raw.Cumsum(raw.Cast(new, dtypes.int32), 1) - 1

@@ -35,6 +35,11 @@ def decode_base64(input: Any, name: str | None = None) -> Any:
     return on_values(raw.DecodeBase64, input, name)
 
 
+def decode_json_example(json_examples: Any, name: str | None = None) -> Any:
+    """Turns Examples written as JSON into serialized ones, which `parse_example` reads."""
+    return raw.DecodeJSONExample(json_examples, name=name)
+
+
 def read_file(filename: Any, name: str | None = None) -> Any:
     """A file's contents, as a scalar string."""
     return raw.ReadFile(filename, name)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from headrace._src import prims as p
-from headrace._src.base import dtypes
+from headrace._src.base import dtypes, errors
 from headrace._src.base.dtypes import FLOATS, REAL, DType
 from headrace._src.base.tensor_shape import Shape
 from headrace._src.core.operation import Record
@@ -113,7 +113,8 @@ class _Crops:
     """Where the pixels of resized crops fall in their images. Each array broadcasts to [boxes, height, width]."""
 
     def __init__(self, image_shape: Any, boxes: Array, which: Array, size: Any) -> None:
-        p.check_range(which, image_shape[0], "box_index")
+        outside = f"box_index{{position}} = {{0}} is not in [0, {image_shape[0]})"
+        p.check((which >= 0) & (which < int(image_shape[0])), outside, which, error=errors.OutOfRangeError)
         p.check(p.is_finite(boxes), "Boxes contains at least one element that is not finite")
         self.which, self.extents = which[:, None, None], [int(n) - 1 for n in image_shape[1:3]]
         self.shares, self.at = [], []
@@ -243,8 +244,8 @@ def _patches_gradient(op: Record, dy: Tensor) -> Tensor:
 
 def _glimpse_shape(images: Operand, size: Operand, offsets: Operand, noise: str, **_: Any) -> Shape:
     batch, _height, _width, channels = shapes.with_rank(images, 4, "input")
-    for given, wanted in zip(shapes.with_rank(offsets, 2, "offsets"), (batch, 2)):
-        shapes.same_size(given, wanted, "the images and their offsets")
+    pairs = zip(shapes.with_rank(offsets, 2, "offsets"), (batch, 2))
+    batch = [shapes.same_size(given, wanted, "the images and their offsets") for given, wanted in pairs][0]
     if noise not in ("zero", "uniform", "gaussian"):
         raise ValueError(f"`noise` must be 'zero', 'uniform' or 'gaussian', but is {noise!r}")
     return batch, *new_size(size), channels

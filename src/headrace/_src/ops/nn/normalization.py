@@ -36,7 +36,10 @@ def _forward_shapes(
     exponential_avg_factor: float, **_: Any,
 ) -> list[Shape]:  # fmt: skip
     unused = is_training and exponential_avg_factor == 1
-    return [x.shape, *[(_channels(x, data_format, scale, offset, *(() if unused else running)),)] * 4]
+    channels = _channels(x, data_format, scale, offset, *(() if unused else running))
+    dims = list(x.shape or [None] * (5 if "D" in data_format else 4))
+    dims[1 if windows.is_channels_first(data_format, len(dims)) else -1] = channels
+    return [tuple(dims), *[(channels,)] * 4]
 
 
 def _batch_norm(

@@ -144,6 +144,18 @@ def decode_base64(input: Array) -> Array:
     return each(decode, input)
 
 
+@string_op("DecodeJSONExample(json_examples: string) -> binary_examples: string")
+def decode_json_example(json_examples: Array) -> Array:
+    from google.protobuf import json_format
+
+    from headrace._src.protos.example import Example
+
+    try:
+        return each(lambda text: json_format.Parse(text, Example()).SerializeToString(), json_examples)
+    except json_format.ParseError as error:
+        raise ValueError(f"Error while parsing JSON: {error}") from None
+
+
 def serialized(array: Array) -> bytes:
     from headrace._src.protos.tensor import array_to_proto
 

@@ -30,6 +30,7 @@ from headrace import (
     signal as signal,
     sparse as sparse,
     strings as strings,
+    summary as summary,
     sysconfig as sysconfig,
     test as test,
     train as train,

@@ -9,11 +9,12 @@ import math
 
 from headrace._src import prims as p
 from headrace._src.compiler.simplify import SIMPLIFY, Rules
+from headrace._src.compiler.winograd import WINOGRAD
 from headrace._src.prims.contractions import label_sizes, labels
 from headrace._src.prims.convolution import DEFINITIONS
 from headrace._src.prims.ir import Array, Dims, Value
 
-EXPAND = Rules(SIMPLIFY)
+EXPAND = Rules(SIMPLIFY, WINOGRAD)
 rewrite = EXPAND.on
 
 _COLUMN_BLOCK = 256  # Terms that one vector lane adds in a row.

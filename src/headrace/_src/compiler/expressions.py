@@ -121,6 +121,19 @@ def constant(value: Any, dtype: np.dtype) -> Expr:
     return Expr("const", dtype, data=dtype.type(value))
 
 
+def weighted_sum(weights: Sequence[float], terms: Sequence[Expr]) -> Expr:
+    """Terms of weight 0 are left out, and those of weight 1 or -1 are not multiplied."""
+    (weight, total), *rest = sorted(((w, term) for w, term in zip(weights, terms) if w), key=lambda pair: pair[0] != 1)
+    dtype = total.dtype
+    total = total if weight == 1 else Expr("multiply", dtype, (total, constant(weight, dtype)))
+    for weight, term in rest:
+        if abs(weight) == 1:
+            total = Expr("add" if weight == 1 else "subtract", dtype, (total, term))
+        else:
+            total = Expr("fma", dtype, (term, constant(weight, dtype), total))
+    return total
+
+
 def walk(roots: Iterable[Expr]) -> list[Expr]:
     """Every node once, arguments before their users."""
     seen: dict[Expr, None] = {}

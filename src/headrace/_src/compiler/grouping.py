@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+from typing import TypeGuard
 
 from headrace._src.compiler import expressions as e
 from headrace._src.compiler.kernels import Kernel, Store, Whole
@@ -23,7 +24,7 @@ class _Group:
 
     def __init__(self, first: Kernel | Whole) -> None:
         self.members = [first]
-        self.closed = isinstance(first, Whole) or first.ordered
+        self.closed = not _is_simple(first)
         if isinstance(first, Kernel):
             self.size, self.cuts, self.nodes = first.size, first.cuts(), len(e.walk(first.inputs))
             self.reduction = _reduction(first)
@@ -50,8 +51,10 @@ class _Group:
         shape: Dims = tuple(outer // inner for inner, outer in itertools.pairwise(sorted(self.cuts)))[::-1]
         parts = [member.reshaped(shape) for member in self.members if isinstance(member, Kernel)]
         merged = Kernel(shape, [], parts[0].product, parts[0].ordered, [x for part in parts for x in part.origins])
+        if self.closed:
+            return parts[0]
         made: dict[Value, e.Expr] = {}
-        for (store,) in (part.stores for part in parts):
+        for store in (store for part in parts for store in part.stores):
             place, value = e.transform(
                 [store.place, store.value], lambda x: made.get(x.data, x) if x.op == "load" else x
             )
@@ -59,6 +62,10 @@ class _Group:
             if _is_plain(merged, store):
                 made[store.target] = value
         return merged
+
+
+def _is_simple(step: Kernel | Whole) -> TypeGuard[Kernel]:
+    return isinstance(step, Kernel) and not step.ordered and len(step.stores) == 1
 
 
 def _reduction(kernel: Kernel) -> list[tuple[int, int]] | None:
@@ -78,7 +85,7 @@ def _bookkeeping_first(steps: list[Kernel | Whole]) -> list[Kernel | Whole]:
     in_order = True  # Checks keep their order, so that the first to fail is the one the user hears of.
     for step in steps:
         if isinstance(step, Kernel):
-            (store,) = step.stores
+            store = step.stores[0]
             light = _is_plain(step, store) and not step.product and (step.size == 1 or store.target.dtype.kind in "bi")
         else:
             light = in_order and step.node.prim == "check"
@@ -100,7 +107,7 @@ def group(steps: list[Kernel | Whole], block: Block, replaced: dict[Value, Value
     last_scalars: list[int] = []
     for step in _bookkeeping_first(steps):
         reads, at = step.reads, None
-        if isinstance(step, Kernel) and not step.ordered and not step.product:
+        if _is_simple(step) and not step.product:
             (store,) = step.stores
             aligned = {x.data for x in step.loads} - {x.data for x in step.loads if not step.fills(x)} - {store.base}
             earliest = max(

@@ -288,6 +288,25 @@ class _Inliner:
         )
         self._in_memory(node, Kernel(node.shape, [Store(e.load(node), Expr("dot", node.dtype))], Product(x, y, depth)))
 
+    def _sandwich(self, node: Value, x: Value) -> None:
+        matrix, axes, to = node.params["matrix"], node.params["axes"], node.params["to"]
+        shape = tuple(size for axis, size in enumerate(node.shape) if axis not in to)
+
+        def element(whole: Expr, rank: int, pair: Dims, at: Dims) -> Expr:
+            order = [*(axis for axis in range(rank) if axis not in pair), *pair]
+            spread = e.place_axes(whole, order, (*shape, 2, 2))
+            return e.slice(spread, (0,) * len(shape) + at, (1,) * len(shape), shape)
+
+        source, size = self._strided(x), len(matrix[0])
+        tile = [[element(source, x.ndim, axes, (i, j)) for i in range(size)] for j in range(size)]
+        halves = [[e.weighted_sum(row, column) for column in tile] for row in matrix]
+        stores = [
+            Store(element(e.load(node), node.ndim, to, (i, j)), e.weighted_sum(row, half))
+            for i, half in enumerate(halves)
+            for j, row in enumerate(matrix)
+        ]
+        self._in_memory(node, Kernel(shape, stores))
+
     def _whole(self, node: Value, *operands: Value) -> None:
         for operand in operands:
             self.store(operand)
@@ -296,6 +315,10 @@ class _Inliner:
         self._in_memory(node, Whole(node, list(operands), [] if node.prim == "check" else [node]))
 
     _check = _scan = _philox = _cond = _undefined = _whole
+
+    def _argsort(self, node: Value, x: Value) -> None:
+        self.store(x)
+        self._in_memory(node, Whole(node, [x], [node, _like(node, node.block)]))
 
     def _while(self, node: Value, *firsts: Value) -> None:
         """A first value that is a constant throughout is filled in where the loop wants it, not copied there."""

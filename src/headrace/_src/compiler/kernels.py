@@ -115,7 +115,7 @@ class Kernel:
 
 @dataclass(eq=False)
 class Whole:
-    """A node that takes whole arrays: a check, a scan, random bits, a loop or a choice."""
+    """A node that takes whole arrays: a check, a scan, a sort, random bits, a loop or a choice."""
 
     node: Value
     operands: list[Value]
@@ -128,7 +128,7 @@ class Whole:
 
     def describe(self) -> tuple[str, list[Value]]:
         node = self.node
-        return f"{node.prim} {node.shape} {node.dtype} {node.params}", [*self.operands, node]
+        return f"{node.prim} {node.shape} {self.operands[0].dtype} {node.params}", self.operands + self.writes
 
     @property
     def free(self) -> list[Value]:

@@ -10,13 +10,14 @@ import bisect
 import collections
 import itertools
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from headrace._src.base.memory import ALIGNMENT, aligned_bytes
 from headrace._src.compiler.kernels import Body, Kernel, Whole
 from headrace._src.prims.ir import Value
 
-ALIGNMENT = 64
 _SWAP_BYTES = 16384  # A carried value this large alternates between two buffers, not copied back.
 
 
@@ -51,10 +52,18 @@ def _copy(source: Buffer, target: Buffer) -> list[Action]:
     )
 
 
-def plan(body: Body, overwrites: dict[int, Value]) -> tuple[list[Action], int]:
-    """Returns the actions and the arena's size.
+class Plan(NamedTuple):
+    """`prologue` need run only when one of the params that it reads has changed."""
 
-    The arguments are the params, then the results that do not overwrite a param.
+    prologue: list[Action]
+    actions: list[Action]
+    arena_bytes: int
+
+
+def plan(body: Body, overwrites: dict[int, Value], steady: Collection[Value] = ()) -> Plan:
+    """The arguments are the params, then the results that do not overwrite a param.
+
+    What follows from constants and `steady` params alone is made by the prologue, in memory of its own.
     """
     params = body.block.params
     where = {param: Buffer(param.nbytes, index) for index, param in enumerate(params)}
@@ -63,8 +72,25 @@ def plan(body: Body, overwrites: dict[int, Value]) -> tuple[list[Action], int]:
         where[overwrites[index]] if index in overwrites else Buffer(result.nbytes, next(fresh))
         for index, result in enumerate(body.results)
     ]
-    actions = _Planner(body, where, targets).actions
-    return actions, _lay_out(actions)
+    writers, steady = collections.Counter(x for step in body.steps for x in step.writes), set(steady)
+    prologue, rest = [], []
+    for step in body.steps:
+        reads, writes = step.reads, step.writes
+        lasting = isinstance(step, Kernel) and all(x in steady or x.prim == "const" for x in reads)
+        lasting = lasting and all(writers[x] == 1 and x not in body.results for x in writes)
+        if lasting and sum(x.nbytes for x in writes) <= 4 * sum(x.nbytes for x in reads) and not _updates(step):
+            steady.update(writes)
+            where.update({x: Buffer(x.nbytes, aligned_bytes(x.nbytes)) for x in writes})
+            where.update({x: Buffer(x.nbytes, x.params["array"]) for x in reads if x not in where})
+            prologue.append(Action("run", step, {x: where[x] for x in reads + writes}))
+        else:
+            rest.append(step)
+    actions = _Planner(Body(body.block, rest, body.results), where, targets).actions
+    return Plan(prologue, actions, _lay_out(actions))
+
+
+def _updates(kernel: Any) -> bool:
+    return any(store.base is not None for store in kernel.stores)
 
 
 class _Planner:

@@ -16,7 +16,7 @@ from headrace._src import prims as p
 from headrace._src.base import errors
 from headrace._src.core.tensor import Opaque
 from headrace._src.prims.ir import BOOL, Array, Block, NotStatic, Value, current, lift, lower
-from headrace._src.runtime.stacked import Stacked, Unsupported
+from headrace._src.runtime.stacked import Stacked, Unsupported, is_native
 
 _MAX_ROUNDS = 8
 _MAX_STACK_BYTES = 1 << 32  # Room for saved values is set aside before the loop starts.
@@ -31,7 +31,7 @@ def _same(x: Any, y: Any) -> bool:
 
 
 def _native(x: Any) -> Value:
-    if isinstance(x, Opaque) or x.dtype.kind in "Oc":
+    if isinstance(x, Opaque) or not is_native(x.dtype):
         raise Unsupported("a handle, a string or a complex number changes in it")
     return lift(x)
 
@@ -119,6 +119,15 @@ def _step_of(param: Value, result: Value) -> int | None:
     return None
 
 
+def _progression(x: Array, body: Block, firsts: Sequence[Value]) -> tuple[int, int] | None:
+    """(first value, step), if `x` is a counter."""
+    for param, result, first in zip(body.params, body.results, firsts):
+        offset, step = _step_of(param, lift(x)), _step_of(param, result)
+        if offset is not None and step is not None and first.prim == "const":
+            return int(first) + offset, step
+    return None
+
+
 def _count_trips(test: Block, body: Block, firsts: Sequence[Value]) -> tuple[int | None, bool, Value | None]:
     """Returns the most passes that the loop makes, whether it makes just so many, and what would settle it."""
     counts, exact, needed = [], True, None
@@ -162,7 +171,9 @@ def _loop(trace: Any, inputs: list[Any], *, cond: Any, body: Any, **_: Any) -> l
         trace.cells = {**before, **dict(zip(cells, values[len(inputs) :]))}
         return values, _inside(trace, graph, values[: len(inputs)])
 
+    assumed = len(trace.assumed_equal)
     for _round in range(_MAX_ROUNDS):
+        del trace.assumed_equal[assumed:]
         everything = [*variables, *cells.values()]
         entering = [variable.enter(trips) for variable in everything]
         firsts = [leaf for variable, value in zip(everything, entering) for leaf in variable.leaves(value)]
@@ -193,6 +204,10 @@ def _loop(trace: Any, inputs: list[Any], *, cond: Any, body: Any, **_: Any) -> l
         raise Unsupported("what it carries does not settle")
     if any(x.shape != y.shape for x, y in zip(block.params, block.results)):
         raise Unsupported("a loop variable changes its shape")
+    while len(trace.assumed_equal) > assumed:
+        index, length = (_progression(x, block, firsts) for x in trace.assumed_equal.pop())
+        if index is None or index != length:
+            raise Unsupported("it grows a list other than by one item at its end")
     node = trace.append("while", firsts, (), BOOL, blocks=(test, block), trips=most)
     finals: list[Array] = _results(trace, node, firsts)
     for at, (first, param, result) in enumerate(zip(firsts, block.params, block.results)):

@@ -13,19 +13,13 @@ from headrace._src.core.operation import as_array, group
 from headrace._src.prims.ir import Array, Trace, Value, lower
 from headrace._src.runtime import control
 from headrace._src.runtime.interpreter import Step, schedule_of
-from headrace._src.runtime.stacked import LOWERINGS, Unsupported
-
-
-def is_native(dtype: np.dtype) -> bool:
-    return dtype.kind not in "Oc"
+from headrace._src.runtime.stacked import LOWERINGS, Unsupported, is_native
 
 
 def _rewrite(node: Value) -> Array | None:
     better = EXPAND(node)
-    if better is None and node.prim == "argsort":
-        raise Unsupported("sorting is not compiled")
     if better is None and not all(is_native(x.dtype) for x in (node, *node.operands)):
-        raise Unsupported("strings and complex numbers are not compiled")
+        raise Unsupported("strings, complex numbers and floats of 8 bits are not compiled")
     return better
 
 
@@ -36,6 +30,7 @@ class Lowering(Trace):
         super().__init__(_rewrite)
         self.opened: dict[Cell, Value] = {}
         self.open_cell = self._open
+        self.assumed_equal: list[tuple[Array, Array]] = []  # What the loop being lowered still has to prove.
 
     def _open(self, cell: Cell) -> Value:
         if cell not in self.opened:

@@ -84,8 +84,8 @@ class Native:
         self.program = Program(lowered.block, lowered.overwrites, cells.keys() - written)
         self._check_failed, self._cells = CheckFailed, lowered.cells
         self._written = [cells[param] for param in written]
-        self._packed = [cells[param] for param in self.program.packed]
-        self._stamps: list[object] | None = None  # Of the packed variables, when they were last packed.
+        self._remembered = [cells[param] for param in self.program.remembered]
+        self._stamps: list[object] | None = None  # Of the remembered variables, when the program last read them.
         self._makers = None if lowered.plain == lowered.fresh else lowered.makers
         self._allocators = [
             functools.partial(np.empty, x.shape, x.dtype)
@@ -102,7 +102,7 @@ class Native:
                 self._run_locked(arrays, results)
             else:
                 contents = [x.own() if x.shared else x.array for x in self._cells]
-                if self._stamps == [x.stamp for x in self._packed]:
+                if self._stamps == [x.stamp for x in self._remembered]:
                     self.program([*arrays, *contents, *results])
                 else:
                     self._run_locked(arrays, results)
@@ -116,7 +116,7 @@ class Native:
     def _run_locked(self, arrays: list[np.ndarray], results: list[np.ndarray]) -> None:
         with UPDATING:
             contents = [x.own() if x.shared else x.array for x in self._cells]
-            stamps, stamp = [x.stamp for x in self._packed], object()
+            stamps, stamp = [x.stamp for x in self._remembered], object()
             for cell in self._written:
                 cell.stamp = stamp
             self.program([*arrays, *contents, *results], stamps != self._stamps)

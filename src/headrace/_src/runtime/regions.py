@@ -18,9 +18,9 @@ from headrace._src.core.cell import Cell
 from headrace._src.ops.tensor_list import TensorList
 from headrace._src.prims.ir import NotStatic, Value
 from headrace._src.runtime.interpreter import Schedule, interpret
-from headrace._src.runtime.lowering import Lowering, is_native
+from headrace._src.runtime.lowering import Lowering
 from headrace._src.runtime.native import Lowered, Native, interpreted_seconds
-from headrace._src.runtime.stacked import Stacked, Unsupported
+from headrace._src.runtime.stacked import Stacked, Unsupported, is_native
 
 CALLS_TO_COMPILE = 3
 MAX_VARIANTS = 64

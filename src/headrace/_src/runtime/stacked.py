@@ -16,13 +16,17 @@ from headrace._src.base import dtypes
 from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import Shape, is_known, merge
 from headrace._src.core.tensor import Opaque
-from headrace._src.prims.ir import Array, lift, lower
+from headrace._src.prims.ir import Array, current, lift, lower
 
 _ZERO = np.array(0, np.int32)
 
 
 class Unsupported(Exception):
     """The op has to be interpreted. The message says why."""
+
+
+def is_native(dtype: np.dtype) -> bool:
+    return dtype.kind in "biu" and dtype.isbuiltin < 2 or dtype.kind in "fV" and dtype.itemsize > 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +126,11 @@ def _stack(handle: Stacked, element_shape: Array, *, num_elements: int, **_: Any
 
 
 def _set_item(handle: Stacked, index: Array, item: Array, *, resize_if_index_out_of_bounds: bool) -> Stacked:
+    if resize_if_index_out_of_bounds and lift(index) is lift(handle.length):
+        return _push_back(handle, item)
+    if resize_if_index_out_of_bounds and p.traced(index) and current.trace.block.is_loop:
+        current.trace.assumed_equal.append((index, handle.length))  # The usual way to fill a list that grows.
+        return _push_back(handle, item)
     if resize_if_index_out_of_bounds:
         handle = _resize(handle, np.array(max(int(index) + 1, int(handle.length)), np.int32))
     return handle.written(_place(handle, index), item)

@@ -19,7 +19,6 @@ _BINARY = {
     "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le",
 }  # fmt: skip
 _INTRINSICS = {"abs": "fabs", "floor": "floor", "ceil": "ceil", "rint": "rint", "sqrt": "sqrt"}
-_C_NAMES = {"power": "pow", "remainder": "fmod"}
 
 
 def register_dtype(dtype: np.dtype) -> np.dtype:
@@ -88,8 +87,8 @@ def _compute(prim: str, x: Register, *others: Register) -> Register:
     if prim in _INTRINSICS:
         return b.intrinsic(_INTRINSICS[prim], x)
     if prim in vector_math.FUNCTIONS:
-        return vector_math.FUNCTIONS[prim](x)
-    return b.each_lane(_C_NAMES.get(prim, prim), x, *others)
+        return vector_math.FUNCTIONS[prim](x, *others)
+    return b.each_lane("fmod" if prim == "remainder" else prim, x, *others)
 
 
 def _integer(prim: str, x: Register, y: Any = None) -> Register:

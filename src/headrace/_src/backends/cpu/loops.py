@@ -17,7 +17,7 @@ from headrace._src.prims.reductions import identity
 
 _UNIT = 4096  # Elements in the smallest part of the work that a thread takes.
 _MAX_SEGMENTS = 9
-_WEIGHTS = {"load": 3, "const": 0, "divide": 10, "sqrt": 12, "power": 300, **dict.fromkeys(FUNCTIONS, 20)}
+_WEIGHTS = {"load": 3, "const": 0, "divide": 10, "sqrt": 12, **dict.fromkeys(FUNCTIONS, 20), "power": 100}
 
 
 def weight(kernel: Kernel) -> int:

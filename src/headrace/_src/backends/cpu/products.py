@@ -24,6 +24,7 @@ SCRATCH_BYTES = 1 << 20
 _PANEL_LIMIT = SCRATCH_BYTES // 4
 _MAX_ROWS = 8  # Each needs a general register.
 _CHUNK_ROWS = 512
+_NEAR_BYTES = 16384  # A panel this small leaves room in the first-level cache.
 PACKED = "packed"  # Stands for the packed panels among a kernel's arguments.
 
 
@@ -83,7 +84,7 @@ class _Tiles:
         """Splits the sum into blocks: `outer` axes one index at a time, then a run of `inner[0]`."""
         most = min(target.cache_bytes // 4, _PANEL_LIMIT) // (self.width * self.dtype.itemsize)
         if abs(depth[-1][1]) != 1:  # Each step reads a new line of `a`, which the next tile will want.
-            most = min(most, 128)
+            most = min(most, _NEAR_BYTES // (self.width * self.dtype.itemsize))
         split = len(depth) - 1
         while split and math.prod(size for size, _, _ in depth[split:]) * 2 <= most:
             split -= 1

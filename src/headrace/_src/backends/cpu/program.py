@@ -43,23 +43,24 @@ _builtin_arena = functools.cache(aligned_bytes)  # Built-ins hold the GIL, so al
 
 def generate(step: Kernel | Whole, target: Target) -> Code:
     if isinstance(step, Whole):
-        return getattr(sequences, step.node.prim)(step.node, target)
+        return getattr(sequences, step.node.prim)(step, target)
     return (products if step.product else loops).generate(step, target)
 
 
 class Program:
     """Called with contiguous arrays: the params, then room for each result that overwrites none.
 
-    Weights are packed for their products ahead of time. Those that are constants or `steady` params
-    are packed only by a call that says they changed; any other param that a loop multiplies by is
-    packed once in each call. `packed` lists the steady params that this applies to.
+    Work on constants and `steady` params alone, such as packing weights, is done only by a call that
+    says that one of `remembered` has changed. Any other param that a loop multiplies by is packed once
+    in each call.
     """
 
     def __init__(self, block: Block, overwrites: dict[int, Value], steady: Collection[Value] = ()) -> None:
-        self.target, self._steady = host(), steady
-        self.actions, arena_bytes = plan(fuse(block, overwrites), overwrites)
+        self.target = host()
+        self.prologue, self.actions, arena_bytes = plan(fuse(block, overwrites), overwrites, steady)
+        self._steady = {*steady, *(x for action in self.prologue for x in action.subject.writes)}
         self.arena_bytes = products.SCRATCH_BYTES + arena_bytes
-        self.packed: list[Value] = []
+        self.remembered = {x for action in self.prologue for x in action.buffers if x in steady}
         self._kept: dict[Any, Any] = {}  # The code and arrays that the table points to.
         self._packings: dict[Any, Buffer] = {}
         self._parallel = False
@@ -161,11 +162,11 @@ class Program:
             self.arena_bytes += 0 if steady else nbytes
             (rarely if steady else always).extend(self._launch(action, products.generate_packing, buffer))
             self._packings[weights, layout] = buffer
-            self.packed += [weights] if weights in self._steady else []
+            self.remembered |= {weights} if steady and weights.prim == "param" else set()
         return self._packings.get((weights, layout))
 
     def _assemble(self) -> None:
-        rarely: list[Any] = []
+        rarely = [word for action in self.prologue for word in self._launch(action, generate)]
         always: list[Any] = []
         words: list[Any] = []
         labels, checks = {}, {}

@@ -102,45 +102,74 @@ def log1p(x: Register) -> Register:
     return b.select(u.equals(1.0) | u.equals(math.inf), x, log(u) * (x / (u - 1.0)))  # Undoes the rounding of u.
 
 
+def power(x: Register, y: Register) -> Register:
+    b = x.builder
+    if x.dtype != F32 or max(x.lanes, y.lanes) == 1:
+        return b.each_lane("pow", x, y)
+    size = b.intrinsic("fabs", x)
+    result = b.convert("fptrunc", exp(log(b.convert("fpext", size, F64)) * b.convert("fpext", y, F64)), F32)
+    whole = b.intrinsic("floor", y).equals(y)
+    odd = whole & b.intrinsic("floor", y * 0.5).differs(y * 0.5)
+    result = b.select(odd, b.intrinsic("copysign", result, x), result)
+    result = b.select((x < 0.0) & (size < math.inf) & ~whole, math.nan, result)
+    return b.select(y.equals(0.0) | x.equals(1.0) | size.equals(1.0) & whole & ~odd, 1.0, result)
+
+
 @functools.cache
-def _erf_series() -> tuple[list[float], list[float]]:
-    """erf(x) / x in x * x up to 1, and log(erfc(x)) in x - 1 from there to 4."""
+def _fit(name: str) -> list[float]:
+    """The coefficients of a polynomial that interpolates at Chebyshev points."""
+    curves: dict[str, tuple[Callable[[float], float], int, list[float]]] = {
+        "erf": (lambda t: math.erf(t**0.5) / t**0.5, 6, [0, 1]),  # In x * x.
+        "erfc": (lambda t: math.erfc(2 / t - 2) * math.exp((2 / t - 2) ** 2) / t, 9, [0.16, 1]),  # In 2 / (2 + x).
+    }
+    function, degree, domain = curves[name]
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, domain)
+    return list(map(float, series.convert(kind=np.polynomial.Polynomial).coef))
 
-    def fit(function: Callable[[float], float], degree: int, end: float) -> list[float]:
-        series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [0, end])
-        return list(map(float, series.convert(kind=np.polynomial.Polynomial).coef))
 
-    return fit(lambda t: math.erf(t**0.5) / t**0.5, 6, 1), fit(lambda t: math.log(math.erfc(t + 1)), 8, 3)
+def _upper_tail(size: Register) -> Register:
+    """erfc of what is not negative."""
+    b = size.builder
+    size = b.minimum(size, 10.5)
+    t, square = 2.0 / (size + 2.0), size * size
+    bell = exp(-square)
+    return t * _polynomial(t, _fit("erfc")) * b.fma(b.fma(-size, size, square), bell, bell)
+
+
+def erfc(x: Register) -> Register:
+    b = x.builder
+    if x.dtype != F32:
+        return b.each_lane("erfc", x)
+    tail = _upper_tail(b.intrinsic("fabs", x))
+    return b.select(x < 0.0, 2.0 - tail, tail)
 
 
 def erf(x: Register) -> Register:
     b = x.builder
     if x.dtype != F32:
         return b.each_lane("erf", x)
-    near, far = _erf_series()
-    size = b.minimum(b.intrinsic("fabs", x), 4.0)
-    outer = b.intrinsic("copysign", 1.0 - exp(_polynomial(size - 1.0, far)), x)
-    return b.select(size < 1.0, x * _polynomial(x * x, near), outer)
+    size = b.intrinsic("fabs", x)
+    outer = b.intrinsic("copysign", 1.0 - _upper_tail(size), x)
+    return b.select(size < 1.0, x * _polynomial(x * x, _fit("erf")), outer)
 
 
 def _sine(x: Register, quarter_turns: int, name: str) -> Register:
-    b = x.builder
-    if x.dtype != F32:
-        return b.each_lane(name, x)
-    wide, magic = b.convert("fpext", x, F64), 1.5 * 2.0**52
-    shifted = b.fma(wide, 1 / _HALF_PI[0], magic)
-    whole, high = shifted - magic, round(_HALF_PI[0] * 2**30) / 2**30
-    r = b.convert("fptrunc", b.fma(whole, high - _HALF_PI[0] - _HALF_PI[1], b.fma(whole, -high, wide)), F32)
-    odd = b.fma(r * r * r, _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 5)]), r)
-    even = _polynomial(r * r, [(-1) ** k / math.factorial(2 * k) for k in range(6)])
-    quadrant = b.resize(_bits(shifted), I32) + quarter_turns
+    b, terms = x.builder, 5 if x.dtype == F32 else 9
+    r, magic = b.convert("fpext", x, F64), 1.5 * 2.0**52
+    shifted, high = b.fma(r, 1 / _HALF_PI[0], magic), round(_HALF_PI[0] * 2**30) / 2**30
+    for part in (high, _HALF_PI[0] - high, _HALF_PI[1]):
+        r = b.fma(shifted - magic, -part, r)
+    r = b.convert("fptrunc", r, x.dtype)
+    odd = b.fma(r * r * r, _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, terms)]), r)
+    even = _polynomial(r * r, [(-1) ** k / math.factorial(2 * k) for k in range(terms + 1)])
+    quadrant = b.resize(_bits(shifted), _bits(x).dtype) + quarter_turns
     result = b.select((quadrant & 1).equals(0), odd, even)
     result = b.select((quadrant & 2).equals(0), result, -result)
     huge = b.intrinsic("fabs", x) > 2.0**22  # Beyond this the reduction above is not exact.
     return b.when(b.across(huge, operator.or_), lambda: [b.select(huge, b.each_lane(name, x), result)], [result])[0]
 
 
-FUNCTIONS: dict[str, Callable[[Register], Register]] = {
-    "exp": exp, "expm1": expm1, "tanh": tanh, "logistic": logistic, "log": log, "log1p": log1p, "erf": erf,
-    "sin": lambda x: _sine(x, 0, "sin"), "cos": lambda x: _sine(x, 1, "cos"),
+FUNCTIONS: dict[str, Callable[..., Register]] = {
+    "exp": exp, "expm1": expm1, "tanh": tanh, "logistic": logistic, "log": log, "log1p": log1p, "power": power,
+    "erf": erf, "erfc": erfc, "sin": lambda x: _sine(x, 0, "sin"), "cos": lambda x: _sine(x, 1, "cos"),
 }  # fmt: skip

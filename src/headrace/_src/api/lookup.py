@@ -16,7 +16,7 @@ from headrace._src.core.state import state
 from headrace._src.core.tensor import SymbolicTensor
 from headrace._src.ops import tables
 from headrace._src.tracing.lifting import lift
-from headrace._src.tracing.scopes import init_scope
+from headrace._src.tracing.scopes import executing_eagerly, init_scope
 from headrace._src.tracing.trackable import Trackable
 
 
@@ -281,6 +281,11 @@ class DenseHashTable(_MutableTable):
             self._empty_key, self._deleted_key, self._value_dtype, value_shape=self._default_value.shape,
             initial_num_buckets=self._initial_num_buckets,
         )  # fmt: skip
+
+    def _serialize_to_tensors(self) -> dict[str, Any]:
+        if not executing_eagerly():
+            return super()._serialize_to_tensors()
+        return dict(zip(("-keys", "-values"), self.resource_handle._array.buckets()))
 
     insert_or_assign = _MutableTable.insert
     erase = _MutableTable.remove

@@ -6,6 +6,7 @@ import importlib
 import sys
 
 _COMMANDS = {
+    "inspect": "describe a saved model, graph, checkpoint, event file or TFRecord file",
     "run": "run a Python program with `import tensorflow` giving headrace",
 }
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from headrace._src.base import errors
+from headrace._src.base import dtypes, errors
 from headrace._src.core.graph import FuncGraph, building
 from headrace._src.core.state import state
 from headrace._src.data import structure
@@ -120,4 +121,20 @@ def bind(plan: Plan, graph: FuncGraph, captures: Sequence[Any]) -> Callable[[Ele
             raise origin.explain(error, element) from error.__cause__
         return located(result, element.place) if type(element) is Located else result
 
-    return call
+    if not any(output.dtype is dtypes.variant for output in graph.outputs):
+        return call
+
+    def noted(element: Element) -> Element:
+        """Tells each dataset that it makes how to make it again, which a saved iterator needs."""
+        result = call(element)
+        for index, value in enumerate(result):
+            depth = 0
+            while type(value) is Plan and not any(value is given for given in (*element, *captures)):
+                vars(value).setdefault("made_by", (maker, itself, element, index, depth))
+                # A kind with its own `__new__` opens as its input does, so that input's stage is what gets saved.
+                value, depth = value.input_dataset if "__new__" in vars(value.kind) else None, depth + 1
+        return result
+
+    maker, itself = weakref.ref(plan), weakref.ref(noted)  # Strong ones would make a cycle.
+    vars(noted)["makes_plans"] = True
+    return noted

@@ -20,6 +20,7 @@ from headrace._src.data.functions import runner
 from headrace._src.data.optional import HandleSpec, Maybe, Optional, declared, scalar
 from headrace._src.data.plan import Plan, Settings, check_plan
 from headrace._src.data.structure import Element
+from headrace._src.tracing.trackable import Trackable
 
 _consumer = functools.partial(op, host=True, stateful=True, gradient=False)
 _MOST_TRACED_READS = 1000
@@ -44,6 +45,18 @@ class Cursor(Opaque):
             if element is None:
                 self.stage = iter(())  # Frees the threads, files and buffers.
             return element
+
+    def save(self) -> np.ndarray:
+        from headrace._src.data import positions
+
+        with self.lock:
+            return positions.save(check_plan(self.plan), self.stage)
+
+    def restore(self, saved: np.ndarray) -> None:
+        from headrace._src.data import positions
+
+        with self.lock:
+            self.stage = positions.restore(check_plan(self.plan), saved)
 
     def __repr__(self) -> str:
         return "<iterator>"
@@ -107,8 +120,10 @@ def dataset_cardinality(input_dataset: Plan, *, cardinality_options: bytes = b""
     return np.array(check_plan(input_dataset).count_of_elements, np.int64)
 
 
-class Iterator(Composite):
+class Iterator(Composite, Trackable):
     """A position in a dataset. It works eagerly, and as an argument or a capture of a tf.function."""
+
+    _legacy_saveable_name = "ITERATOR"
 
     def __init__(self, resource: Any, element_spec: Any) -> None:
         self._iterator_resource, self._element_spec = resource, element_spec
@@ -135,6 +150,10 @@ class Iterator(Composite):
     def _pack(self) -> Any:
         return structure.packer(self._element_spec)
 
+    @property
+    def _is_eager(self) -> bool:
+        return state.graph is None and type(self._iterator_resource) is EagerTensor
+
     def __iter__(self) -> Iterator:
         return self
 
@@ -160,14 +179,28 @@ class Iterator(Composite):
             )
         return self.get_next()
 
+    def _serialize_to_tensors(self) -> dict[str, Any]:
+        if state.graph is not None:
+            raise NotImplementedError("headrace saves an iterator only in eager code, not in a graph or tf.function.")
+        return {"_STATE": EagerTensor(self._iterator_resource._array.save(), dtypes.string)}
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> None:
+        self._iterator_resource._array.restore(restored_tensors["_STATE"]._array)
+
     def get_next(self) -> Any:
         """Returns the next element, or raises OutOfRangeError at the end."""
         spec = self._element_spec
+        if self._is_eager:
+            return self._pack(iterator_get_next.body(self._iterator_resource._array, output_types=(), output_shapes=()))
         return structure.pack(spec, raw.IteratorGetNext(self._iterator_resource, **structure.type_attrs(spec)))
 
     def get_next_as_optional(self) -> Optional:
         """Returns the next element in an Optional, which is empty at the end."""
         spec = self._element_spec
+        if self._is_eager:
+            optional = Optional(EagerTensor(Maybe(self._iterator_resource._array.read()), dtypes.variant), spec)
+            optional._packing = spec, self._pack
+            return optional
         return Optional(raw.IteratorGetNextAsOptional(self._iterator_resource, **structure.type_attrs(spec)), spec)
 
 
@@ -195,7 +228,7 @@ def _read_only(array: np.ndarray, dtype: Any) -> Any:
     return view
 
 
-class NumpyIterator:
+class NumpyIterator(Trackable):
     """Yields a dataset's elements with read-only NumPy arrays in place of tensors."""
 
     def __init__(self, dataset: Any) -> None:
@@ -207,6 +240,12 @@ class NumpyIterator:
         self._iterator = iter(dataset)
         self._pack = structure.packer(spec, _read_only)
         self._has_ragged = any(map(structure.is_ragged, structure.leaves(spec)))
+
+    def _serialize_to_tensors(self) -> dict[str, Any]:
+        return self._iterator._serialize_to_tensors()
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> None:
+        self._iterator._restore_from_tensors(restored_tensors)
 
     def __iter__(self) -> NumpyIterator:
         return self

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import itertools
 import weakref
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from headrace._src.base import dtypes, errors, files
 from headrace._src.base.dtypes import DType
+from headrace._src.base.hashes import murmur64
 from headrace._src.base.tensor_shape import Shape
 from headrace._src.core.registry import op
 from headrace._src.core.static import Operand
@@ -20,6 +22,10 @@ from headrace._src.prims import Array
 
 WHOLE_LINE, LINE_NUMBER = -2, -1
 _SHARED: weakref.WeakValueDictionary[tuple[str, str], Table] = weakref.WeakValueDictionary()
+
+
+def _combine(a: int, b: int) -> int:
+    return (a ^ (b + 0x9E3779B97F4A7800 + (a << 10) + (a >> 4))) % 2**64
 
 
 class Table(Opaque):
@@ -48,6 +54,26 @@ class Table(Opaque):
         if check and any(key in found for key in self.reserved):
             raise ValueError("Using the empty_key or the deleted_key as a table key is not allowed")
         return found, keys.shape[:rank]
+
+    def buckets(self) -> tuple[np.ndarray, np.ndarray]:
+        """A dense table as TensorFlow stores it: each entry in the row where TensorFlow will look for it."""
+        entries = self.entries.copy()
+        count = max(4, 2 << len(entries).bit_length())
+        keys, rows = [self.reserved[0]] * count, []
+        for key in entries:
+            parts = [murmur64(x) if isinstance(x, bytes) else x for x in (key if self.key_shape else [key])]
+            row = parts[0] if len(parts) == 1 else functools.reduce(_combine, parts, 0)
+            for step in itertools.count(1):
+                if keys[row % count] == self.reserved[0]:
+                    break
+                row += step
+            keys[row % count] = key
+            rows.append(row % count)
+        values = np.full((count, *self.value_shape), b"" if self.value_dtype is dtypes.string else 0)
+        values = values.astype(self.value_dtype.numpy)
+        if rows:
+            values[rows] = np.array(list(entries.values()), values.dtype)
+        return np.array(keys, self.key_dtype.numpy).reshape(count, -1), values.reshape(count, -1)
 
     def pairs(self, keys: Array, values: Array, check: bool = True) -> list[tuple[Any, Any]]:
         found, shape = self.keys_of(keys, check)

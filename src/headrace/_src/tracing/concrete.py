@@ -31,6 +31,8 @@ def _fits(x: Any, placeholder: Any) -> bool:
 class ConcreteFunction:
     """A graph, with the types of its arguments and the structure of its results."""
 
+    _called: dict[Any, None] | None = None  # The graphs that have run, while `tf.summary.trace_on` is noting them.
+
     def __init__(self, graph: FuncGraph, signature: Signature, input_type: Container, structured_outputs: Any) -> None:
         self.graph, self._signature, self._input_type = graph, signature, input_type
         self.structured_outputs = graph.structured_outputs = structured_outputs
@@ -113,6 +115,8 @@ class ConcreteFunction:
 
     def _call_flat(self, tensors: Sequence[Any]) -> Any:
         """Calls the graph on a tensor for each argument placeholder, and returns structured results."""
+        if self._called is not None and state.graph is None:
+            self._called[self.graph] = None
         if state.graph is None and not state.tapes:
             try:
                 arrays = [x._array for x in tensors]

@@ -77,9 +77,7 @@ class Checkpoint(AutoTrackable):
         for name, value in sorted(kwargs.items()):
             _check_trackable(name, value)
             if name in own and original(own[name]) is not value:
-                raise ValueError(
-                    f"Cannot create a Checkpoint with keyword argument {name} if root.{name} already exists."
-                )
+                raise ValueError(f"Cannot create a Checkpoint with the keyword {name}: root.{name} already exists.")
             if name == "save_counter":
                 self._self_counter = self._track_trackable(value, name)
             else:

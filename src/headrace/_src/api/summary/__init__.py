@@ -1,0 +1,1 @@
+"""tf.summary: values written to event files for TensorBoard."""

@@ -13,6 +13,7 @@ MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER = 48
 _BLOCK = 1 << 18
 _RESTART_EVERY = 16
+_SNAPPY = 1  # The type of a compressed block. Early versions of TensorFlow wrote these.
 _WORD = struct.Struct("<I")
 
 
@@ -83,6 +84,31 @@ def _decode_block(block: bytes) -> Iterator[tuple[bytes, bytes]]:
         yield key, block[start:position]
 
 
+def unsnap(data: bytes) -> bytes:
+    """Undoes Snappy compression, or raises IndexError. Each element is new bytes, or a copy of earlier ones."""
+    size, position = read_varint(data, 0)
+    output = bytearray()
+    while position < len(data):
+        kind, length = data[position] & 3, (data[position] >> 2) + 1
+        width = (max(length - 60, 0), 1, 2, 4)[kind]
+        number = int.from_bytes(data[position + 1 : position + 1 + width], "little")
+        position += 1 + width
+        if kind == 0:
+            length = number + 1 if width else length
+            output += data[position : position + length]
+            position += length
+            continue
+        if kind == 1:
+            number, length = number | (length - 1 >> 3) << 8, (length - 1 & 7) + 4
+        if not 0 < number <= len(output):
+            raise IndexError(number)
+        start = len(output) - number
+        output += (output[start : start + length] * (length // number + 1))[:length]  # A copy may overlap itself.
+    if position != len(data) or len(output) != size:
+        raise IndexError(position)
+    return bytes(output)
+
+
 def _read_block(file: Any, path: str, handle: bytes, length: int) -> bytes:
     offset, position = read_varint(handle, 0)
     size, _ = read_varint(handle, position)
@@ -92,9 +118,9 @@ def _read_block(file: Any, path: str, handle: bytes, length: int) -> bytes:
     block = file.read(size + 1)
     if file.read(4) != _WORD.pack(masked_checksum(block)):
         raise errors.DataLossError.of(f"{path} is damaged: block checksum mismatch at byte {offset}.")
-    if block[-1]:
-        raise errors.UnimplementedError.of(f"{path} has compressed blocks (type {block[-1]}), which are not supported.")
-    return block[:-1]
+    if block[-1] > _SNAPPY:
+        raise errors.UnimplementedError.of(f"{path} has blocks compressed in an unknown way (type {block[-1]}).")
+    return unsnap(block[:-1]) if block[-1] else block[:-1]
 
 
 def read_table(path: str) -> Iterator[tuple[bytes, bytes]]:

@@ -51,6 +51,7 @@ from headrace._src.api.arrays import (
     guarantee_const as guarantee_const,
     identity as identity,
     identity_n as identity_n,
+    is_symbolic_tensor as is_symbolic_tensor,
     is_tensor as is_tensor,
     newaxis as newaxis,
     pad as pad,
@@ -94,7 +95,13 @@ from headrace._src.api.debugging import (
     assert_rank as assert_rank,
 )
 from headrace._src.api.devices import DeviceSpec as DeviceSpec, device as device
-from headrace._src.api.effects import gated_tuple as tuple, group as group, no_op as no_op, print_values as print
+from headrace._src.api.effects import (
+    gated_tuple as tuple,
+    group as group,
+    no_op as no_op,
+    print_values as print,
+    timestamp as timestamp,
+)
 from headrace._src.api.elementwise import (
     abs as abs,
     acos as acos,
@@ -277,6 +284,7 @@ from headrace._src.core.type_spec import (
     type_spec_from_value as type_spec_from_value,
 )
 from headrace._src.data.optional import OptionalSpec as OptionalSpec
+from headrace._src.data.structure import NoneTensorSpec as NoneTensorSpec
 from headrace._src.formats.graphs.importer import import_graph_def as import_graph_def
 from headrace._src.hosting.private import internal as __internal__
 from headrace._src.tracing.branches import case as case, cond as cond, switch_case as switch_case
@@ -300,6 +308,7 @@ from headrace._src.tracing.scopes import (
     name_scope as name_scope,
 )
 from headrace._src.tracing.tape import (
+    AggregationMethod as AggregationMethod,
     GradientTape as GradientTape,
     UnconnectedGradients as UnconnectedGradients,
     gradients as gradients,

@@ -3,6 +3,7 @@
 from headrace._src.api.arrays import cast as cast, saturate_cast as saturate_cast
 from headrace._src.api.elementwise import complex as complex
 from headrace._src.base.dtypes import (
+    QUANTIZED as QUANTIZED_DTYPES,
     DType as DType,
     as_dtype as as_dtype,
     bfloat16 as bfloat16,

@@ -27,6 +27,7 @@ from headrace._src.api.parsing import (
 )
 from headrace._src.api.strings.serialization import (
     decode_base64 as decode_base64,
+    decode_compressed as decode_compressed,
     decode_json_example as decode_json_example,
     decode_raw as decode_raw,
     deserialize_many_sparse as deserialize_many_sparse,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 
 TIERS = ("auto", "interpreter", "native")
 
@@ -21,4 +22,8 @@ def check_tier(tier: str) -> str:
     return tier
 
 
-settings = Settings()
+class _Thread(threading.local):
+    alone = False  # Set where other threads already keep the cores busy, so that native code asks for no help.
+
+
+settings, this_thread = Settings(), _Thread()

@@ -33,7 +33,7 @@ def capture() -> Stack:
     while frame is not None and len(frames) < _DEPTH:
         code = frame.f_code
         if not code.co_filename.startswith(PACKAGE):
-            frames.append(Frame(code.co_filename, frame.f_lineno, code.co_name))
+            frames.append(tuple.__new__(Frame, (code.co_filename, frame.f_lineno, code.co_name)))
         frame = frame.f_back
     return tuple(frames)
 

@@ -60,6 +60,8 @@ def optional_get_value(optional: Maybe, *, output_types: DTypes, output_shapes: 
 class Optional(Composite):
     """A value that may be absent, which a graph can ask about without raising an error."""
 
+    _packing: tuple[Any, Any] = (None, None)  # A spec and its packer, where the iterator already had one.
+
     def __init__(self, variant_tensor: Any, element_spec: Any) -> None:
         self._variant_tensor, self._element_spec = variant_tensor, element_spec
 
@@ -94,7 +96,8 @@ class Optional(Composite):
         variant, spec = self._variant_tensor, self._element_spec
         plain = state.graph is None and type(variant) is EagerTensor and not state.tapes
         if plain and variant._array.element is not None:
-            return structure.packer(spec)(variant._array.element)
+            packed_spec, pack = self._packing
+            return (pack if pack and packed_spec is spec else structure.packer(spec))(variant._array.element)
         return structure.pack(spec, raw.OptionalGetValue(variant, **structure.type_attrs(spec), name=name))
 
 

@@ -7,6 +7,7 @@ that raises an OpError has failed for one element only, and can be asked for the
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -169,9 +170,21 @@ def same_count(plan: Plan) -> int:
     return plan.input_dataset.count_of_elements
 
 
+def read_into(elements: list[Element], stage: Any, count: int) -> None:
+    """Appends `count` elements, or as many as remain. Those before a failure stay appended.
+
+    A stage may have a method of this name, which does just what that many calls of `next` would.
+    """
+    if hasattr(stage, "read_into"):
+        stage.read_into(elements, count)
+    else:
+        elements.extend(itertools.islice(stage, count))
+
+
 def take_up_to(stage: Any, count: int) -> list[Element]:
     """Reads `count` elements, or as many as remain. Raises StopIteration if none does."""
-    elements = [element for _, element in zip(range(count), stage)]
+    elements: list[Element] = []
+    read_into(elements, stage, count)
     if not elements:
         raise StopIteration
     return elements

@@ -27,6 +27,13 @@ class Words:
             self.pending = bits.ravel()[::-1].tolist()
         return self.pending.pop()
 
+    def draw_many(self, count: int) -> list[int]:
+        if not 0 < count <= len(self.pending):
+            return [self.draw() for _ in range(count)]
+        words = self.pending[: -count - 1 : -1]
+        del self.pending[-count:]
+        return words
+
 
 class Seeds:
     """Gives each pass over a dataset its stream: the same one every time, unless `varying`."""

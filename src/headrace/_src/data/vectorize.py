@@ -20,7 +20,7 @@ from headrace._src.core.graph import FuncGraph, building
 from headrace._src.core.operation import Operation
 from headrace._src.core.registry import raw
 from headrace._src.data import rows
-from headrace._src.data.plan import Located, Plan, located
+from headrace._src.data.plan import Located, Plan, located, read_into
 from headrace._src.data.structure import Element
 from headrace._src.runtime.executor import Executor
 
@@ -84,7 +84,7 @@ def _over_batches(graph: FuncGraph) -> tuple[FuncGraph, list[bool]] | None:
 
 def _rows(batch: np.ndarray) -> list[np.ndarray]:
     """Copies, since a view that waited in a buffer would keep its whole chunk alive."""
-    return [row.copy() for row in batch] if batch.ndim > 1 else [np.array(item, batch.dtype) for item in batch]
+    return list(map(np.ndarray.copy, batch)) if batch.ndim > 1 else [np.array(item, batch.dtype) for item in batch]
 
 
 class Chunks:
@@ -95,26 +95,25 @@ class Chunks:
         tensors = [x for op in graph.operations for x in op.outputs if x._dims and x._dims[0] is None]
         self.widest = max((math.prod(x._dims[1:]) * np.dtype(x.dtype.numpy).itemsize for x in tensors), default=0)
 
-    def run(self, source: Any) -> list[Any]:
-        """Reads some elements, and returns their results and any errors, in order."""
+    def run(self, source: Any) -> tuple[list[Any], bool]:
+        """Reads some elements. Returns their results and errors, in order, and whether there may be errors."""
         elements, failure = [next(source)], []
         count = min(_CHUNK_ELEMENTS, _CHUNK_BYTES // max(rows.size_in_bytes(elements[0]), self.widest, 1))
         if count < _FEWEST:
-            return [self.call(elements[0])]
+            return [self.call(elements[0])], False
         try:
-            for _, element in zip(range(count - 1), source):
-                elements.append(element)
+            read_into(elements, source, count - 1)
         except errors.OpError as error:
             failure.append(error)
         try:
             outputs = self.joint([rows.stack_arrays(column) for column in zip(*elements)])
         except (errors.OpError, ValueError):
-            return [*map(self._attempt, elements), *failure]
+            return [*map(self._attempt, elements), *failure], True
         columns = [_rows(x) if stacked else [x] * len(elements) for x, stacked in zip(outputs, self.stacked)]
         results: list[Any] = list(zip(*columns))
         if type(elements[0]) is Located:
             results = [located(y, x.place) if type(x) is Located else y for x, y in zip(elements, results)]
-        return results + failure
+        return results + failure, bool(failure)
 
     def _attempt(self, element: Element) -> Any:
         try:

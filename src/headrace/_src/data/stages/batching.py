@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
 
+from headrace._src.core.type_spec import TensorSpec
 from headrace._src.data import rows, structure
-from headrace._src.data.plan import INFINITE, UNKNOWN, Located, Plan, Stage, located, same_count, stage, take_up_to
+from headrace._src.data.plan import (
+    INFINITE,
+    UNKNOWN,
+    Located,
+    Plan,
+    Stage,
+    located,
+    read_into,
+    same_count,
+    stage,
+    take_up_to,
+)
 from headrace._src.data.structure import Element
+
+_LARGE_BYTES = 1 << 16
+_MOST_ROWS_AHEAD = 1024  # A larger batch size may well mean "all that there are".
 
 
 def _input_spec(plan: Plan) -> Any:
@@ -27,17 +43,41 @@ class Batch(Stage):
         count = same_count(plan)
         return count if count < 0 else (count + (0 if plan.drop_remainder else plan.batch_size - 1)) // plan.batch_size
 
+    def start(self) -> None:
+        leaves = structure.leaves(_input_spec(self.plan))
+        plain = all(isinstance(leaf, TensorSpec) and leaf.dtype.is_numeric for leaf in leaves)
+        self.is_dense = plain and type(self) is Batch and self.plan.batch_size <= _MOST_ROWS_AHEAD
+
     def stack(self, elements: list[Element]) -> Element:
         return self.plan.stack(elements)
 
+    def _copy_as_they_come(self, elements: list[Element]) -> Element | None:
+        """Reads the rest of a batch, and returns it unless the shapes differ.
+
+        An element is copied while it is still in the cache, and its memory then serves for the next.
+        """
+        size, shapes = self.plan.batch_size, [array.shape for array in elements[0]]
+        batch, fits = [np.empty((size, *array.shape), array.dtype) for array in elements[0]], True
+        for index, element in enumerate(itertools.chain([elements.pop()], itertools.islice(self.input, size - 1))):
+            if fits := fits and [array.shape for array in element] == shapes:
+                copies = [column[index, ...] for column in batch]
+                for copy, array in zip(copies, element):
+                    copy[...] = array
+                element = located(copies, element.place) if type(element) is Located else copies
+            elements.append(element)
+        return batch if fits and len(elements) == size else None
+
     def __next__(self) -> Element:
-        plan = self.plan
-        elements = take_up_to(self.input, plan.batch_size)
+        plan, elements, batch = self.plan, [next(self.input)], None
+        if self.is_dense and sum(getattr(array, "nbytes", 0) for array in elements[0]) >= _LARGE_BYTES:
+            batch = self._copy_as_they_come(elements)
+        else:
+            read_into(elements, self.input, plan.batch_size - 1)
         if plan.drop_remainder and len(elements) < plan.batch_size:
             raise StopIteration
         places = [x.place for x in elements if type(x) is Located] if type(elements[0]) is Located else None
         try:
-            batch = self.stack(elements)
+            batch = batch or self.stack(elements)
         except ValueError as error:
             raise plan.origin.explain(error, places and located((), places)) from None
         return located(batch, places) if places else batch

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace._src.base import errors
+from headrace._src.base.config import this_thread
 from headrace._src.data import vectorize
 from headrace._src.data.functions import bind
 from headrace._src.data.plan import (
@@ -62,7 +63,7 @@ class Map(Calling):
         self.call = self.plan.call
         self.ready: collections.deque[Any] = collections.deque()
         self.chunks: vectorize.Chunks | None = None
-        self.position = 0
+        self.position, self.has_errors = 0, False
 
     def __next__(self) -> Element:
         if not self.ready:
@@ -71,14 +72,26 @@ class Map(Calling):
             self.position += 1
             if self.chunks is None:
                 return self.one()
-            self.ready.extend(self.chunks.run(self.input))
+            results, self.has_errors = self.chunks.run(self.input)
+            self.ready.extend(results)
         item = self.ready.popleft()
         if isinstance(item, Exception):
             raise item
         return item
 
+    def read_into(self, elements: list[Element], count: int) -> None:
+        ready, goal = self.ready, len(elements) + count
+        while len(elements) < goal and (element := next(self, None)) is not None:
+            elements.append(element)
+            if ready and not self.has_errors:
+                elements += [ready.popleft() for _ in range(min(goal - len(elements), len(ready)))]
+
     def one(self) -> Element:
         return self.call(next(self.input))
+
+
+def _take_seat(threads: int) -> None:
+    this_thread.alone = 2 * threads > usable_cores()
 
 
 def _timed(call: Callable[[Element], Element], element: Element) -> tuple[Element, float]:
@@ -124,7 +137,7 @@ class ParallelMap(Map):
         from concurrent import futures
 
         if self.pool is None:
-            self.pool = futures.ThreadPoolExecutor(self.threads, "tf.data map")
+            self.pool = futures.ThreadPoolExecutor(self.threads, "tf.data map", _take_seat, (self.threads,))
         while len(self.pending) < 2 * self.threads and self.input is not FINISHED:
             try:
                 self.pending.append(self.pool.submit(_timed, self.call, next(self.input)))

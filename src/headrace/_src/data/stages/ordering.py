@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import logging
 import os
 import pickle
@@ -13,7 +14,18 @@ from typing import Any
 
 from headrace._src.base import errors
 from headrace._src.data import structure
-from headrace._src.data.plan import INFINITE, UNKNOWN, Located, Plan, Settings, Stage, located, same_count, stage
+from headrace._src.data.plan import (
+    INFINITE,
+    UNKNOWN,
+    Located,
+    Plan,
+    Settings,
+    Stage,
+    located,
+    read_into,
+    same_count,
+    stage,
+)
 from headrace._src.data.randomness import Seeds
 from headrace._src.data.stages.sources import listed
 from headrace._src.data.structure import Element
@@ -94,6 +106,12 @@ class Repeat(Stage):
                 self.is_empty = False
                 return element
         raise StopIteration
+
+    def read_into(self, elements: list[Element], count: int) -> None:
+        goal = len(elements) + count
+        while len(elements) < goal and (element := next(self, None)) is not None:
+            elements.append(element)
+            read_into(elements, self.input, goal - len(elements))
 
 
 @stage("ShardDataset(input_dataset: variant, num_shards: int64, index: int64)", positive="num_shards",
@@ -208,6 +226,25 @@ class Shuffle(Stage):
         buffer[head] = None
         self.head, self.held = (head + 1) % len(buffer), self.held - 1
         return element
+
+    def read_into(self, elements: list[Element], count: int) -> None:
+        """While the input lasts, each element that comes in fills the ring and sends one out."""
+        goal, buffer, size = len(elements) + count, self.buffer, self.capacity
+        if len(buffer) == size == self.held + 1:
+            arrivals: list[Element] = []
+            try:
+                read_into(arrivals, self.input, count)
+            finally:
+                head = self.head
+                for arrival, word in zip(arrivals, self.words.draw_many(len(arrivals))):
+                    buffer[head - 1], index = arrival, (head + word) % size
+                    elements.append(buffer[index])
+                    buffer[index], buffer[head] = buffer[head], None
+                    head = (head + 1) % size
+                self.head = head
+            if len(arrivals) < count:
+                self.input = FINISHED
+        elements.extend(itertools.islice(self, goal - len(elements)))
 
 
 class _Spill:

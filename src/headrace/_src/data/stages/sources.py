@@ -37,6 +37,10 @@ class Indexed(Stage):
         self.position = position + 1
         return self.get(position)
 
+    def read_into(self, elements: list[Element], count: int) -> None:
+        first, self.position = self.position, min(self.position + count, self.length)
+        elements.extend(map(self.get, range(first, self.position)))
+
 
 def listed(origin: Origin, elements: list[Element]) -> Plan:
     """A dataset of elements that are already at hand."""

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import headrace as tf
-from headrace._src.backends.cpu import driver, jit, program, target
+from headrace._src.backends.cpu import assembler, driver, jit, program, target
 from headrace._src.backends.cpu.target import Target
 from headrace._src.compiler.kernels import Kernel
 from tests.compiler.test_products import normal, with_gradients
@@ -37,7 +37,7 @@ def steps_of(monkeypatch, function, *inputs):
     )
     with pinned("native"):
         tf.function(function, autograph=False)(*map(tf.constant, inputs))
-    return [action.subject for action in programs[-1].actions if action.kind == "run"]
+    return [action.subject for action in programs[-1].plan.actions if action.kind == "run"]
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -45,8 +45,8 @@ def test_code_compiles_for_each_processor(name, monkeypatch):
     machine, register = TARGETS[name]
     inputs = normal(4, 10, 10, 3), normal(3, 3, 3, 20), normal(500, 21)
     steps = steps_of(monkeypatch, with_gradients(model), *inputs)
-    texts = [program.generate(step, machine).text for step in steps] + [driver.source(machine)]
-    assembly = [jit.compile_text(text, machine, assembly=True) for text in texts]
+    texts = [assembler.generate(step, machine).text for step in steps] + [driver.source(machine)]
+    assembly = [jit.emit(jit.parse(text, machine), machine, assembly=True).decode() for text in texts]
     assert sum(register in text for text in assembly) > len(steps) // 2
 
 
@@ -55,7 +55,7 @@ def test_work_splits_evenly_among_many_threads(threads, monkeypatch):
     inputs = normal(64, 32, 32, 16), normal(3, 3, 16, 32), normal(8192, 256)
     machine = dataclasses.replace(TARGETS["avx2"][0], threads=threads)
     steps = steps_of(monkeypatch, with_gradients(model), *inputs)
-    codes = [program.generate(step, machine) for step in steps if isinstance(step, Kernel)]
+    codes = [assembler.generate(step, machine) for step in steps if isinstance(step, Kernel)]
     busiest = sum(code.cycles / code.units * -(-code.units // threads) for code in codes)
     assert sum(code.cycles for code in codes) / threads / busiest > 0.75
 
@@ -68,8 +68,8 @@ def run_python(code, **environment):
 COUNT_COMPILES = """
 import headrace as tf
 from headrace._src.backends.cpu import jit
-compiled, original = [], jit.compile_text
-jit.compile_text = lambda *args: (compiled.append(1), original(*args))[1]
+compiled, original = [], jit.emit
+jit.emit = lambda *args: (compiled.append(1), original(*args))[1]
 print(float(tf.function(lambda x: tf.reduce_sum(x * 2.0), autograph=False)(tf.ones([100]))), len(compiled))
 """
 

@@ -74,6 +74,19 @@ def test_a_loop_with_a_data_dependent_exit_and_a_branch_is_one_call(counts):
     assert settled(counts, collatz, tf.constant(27)) == (1, 0)
 
 
+def test_values_saved_by_a_branch_in_a_loop_outlive_later_passes(counts):
+    rate = tf.Variable(1.3)
+
+    def slope(y):
+        with tf.GradientTape() as tape:
+            for _ in tf.range(3):
+                if y[0] > 0:
+                    y = tf.sin(y * rate)
+        return tape.gradient(y, rate)
+
+    assert settled(counts, slope, tf.constant([1.0, 2.0])) == (1, 0)
+
+
 @pytest.mark.parametrize(("stride", "native"), [(1, True), (2, False)])
 def test_a_list_that_grows_at_its_end_is_native(counts, stride, native):
     def powers(x):

@@ -36,7 +36,7 @@ class Action:
 
     run     `subject` is a Kernel or Whole; `buffers` holds what it reads and writes, by Value.
     copy    from `buffers["source"]` to `buffers["target"]`.
-    label   a place to jump to.
+    label   a place to jump to, or the one from which an uninitialised buffer is live.
     jump    to the label `subject`, unless `buffers["flag"]` is given and holds the byte `unless`.
     """
 
@@ -117,7 +117,7 @@ class _Planner:
                 (self._loop if step.node.prim == "while" else self._choice)(step)
             else:
                 buffers = {x: self.find(x) for x in step.operands} | {x: self._define(x) for x in step.writes}
-                self.actions += [] if step.node.prim == "undefined" else [Action("run", step, buffers)]
+                self.actions.append(Action("label" if step.node.prim == "undefined" else "run", step, buffers))
         sources = [self.find(result) for result in body.results]
         self.copied = [index for index, source in enumerate(sources) if source is not targets[index]]
         for index in self.copied:

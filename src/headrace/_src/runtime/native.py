@@ -84,7 +84,7 @@ class Native:
         self.program = Program(lowered.block, lowered.overwrites, cells.keys() - written)
         self._check_failed, self._cells = CheckFailed, lowered.cells
         self._written = [cells[param] for param in written]
-        self._remembered = [cells[param] for param in self.program.remembered]
+        self._remembered = [cells[param] for param in self.program.table.remembered]
         self._stamps: list[object] | None = None  # Of the remembered variables, when the program last read them.
         self._makers = None if lowered.plain == lowered.fresh else lowered.makers
         self._allocators = [

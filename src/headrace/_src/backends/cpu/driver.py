@@ -76,7 +76,8 @@ def source(target: Target) -> str:
 @functools.cache
 def library() -> jit.Library:
     text = source(host())
-    loaded = jit.load(text, lambda: (text, None), host(), ("run", "call", "worker", "copy"))
+    with jit.batch(host(), ("run", "call", "worker", "copy")) as load:
+        loaded = load(text, lambda: (text, None))
     jit.keep_forever(loaded)
     return loaded
 
@@ -137,10 +138,10 @@ def _start(words: np.ndarray, threads: int) -> None:
 
 
 def _after_fork() -> None:
-    """A child has none of its parent's threads. It goes on alone, as most are about to exec or are one of many."""
+    """A child has none of its parent's threads."""
     _starting.release()
-    for words in _pools.values():
-        words[0] = 1
+    for threads, words in _pools.items():
+        _start(words, threads)
 
 
 os.register_at_fork(before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_after_fork)

@@ -16,17 +16,21 @@ import json
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from headrace._src.backends.cpu.target import Target
 
 DISK_BYTES = 256 << 20
+_MAX_COMPILERS = 8
 _DIGEST = hashlib.sha256().digest_size
 _lock = threading.RLock()
+_idle_machines: dict[Target, list[Any]] = collections.defaultdict(list)
 _names = itertools.count()
 _loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
 _recent: collections.deque[Library] = collections.deque(maxlen=512)  # Kept though no program uses them.
@@ -34,13 +38,14 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 
 
 class Library:
-    """Loaded code. It is unmapped when this object goes."""
+    """Code that can be called once its `batch` has ended. It is unmapped when this object goes."""
 
-    def __init__(self, tracker: Any, facts: Any) -> None:
-        self._tracker, self.facts = tracker, facts
+    def __init__(self, facts: Any) -> None:
+        self.facts = facts
+        self.tracker: Any = None
 
     def address(self, symbol: str) -> int:
-        return self._tracker[symbol]
+        return self.tracker[symbol]
 
 
 def keep_forever(thing: object) -> None:
@@ -48,52 +53,85 @@ def keep_forever(thing: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
-@functools.cache
-def _machine(triple: str, cpu: str, features: str) -> Any:
+def _new_machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+    family = llvm.Target.from_triple(target.triple)
+    return family.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
 
 
 @functools.cache
-def _linker(triple: str, cpu: str, features: str) -> Any:
-    linker = llvm.create_lljit_compiler(_machine(triple, cpu, features), use_jit_link=False)
+def _linker(target: Target) -> Any:
+    linker = llvm.create_lljit_compiler(_new_machine(target), use_jit_link=False)
     keep_forever(linker)
     return linker
 
 
-def compile_text(text: str, target: Target, assembly: bool = False) -> Any:
-    """Returns an object file's bytes, or assembly as text."""
-    with _lock:
-        machine = _machine(target.triple, target.cpu, target.features)
-        context = llvm.create_context()  # Constants and types stay in a context for as long as it lives.
-        with llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}', context) as module:
-            module.triple = target.triple
-            module.verify()
-            return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+@functools.cache
+def _header(target: Target) -> str:
+    return f'target triple = "{target.triple}"\ntarget datalayout = "{_new_machine(target).target_data}"\n'
 
 
-def load(
-    description: str, write: Callable[[], tuple[str, Any]], target: Target, symbols: Sequence[str] = ("kernel",)
-) -> Library:
-    """`write` returns the text and some facts to keep with it. `description` must decide both."""
-    key = hashlib.sha256(f"{_version()} {target} {description}".encode()).hexdigest()
-    with _lock:
-        library = _loaded.get(key)
-        if library is None:
-            entry = _read(key)
-            if entry is None:
-                text, facts = write()
-                entry = json.dumps(facts).encode() + b"\n" + compile_text(text, target)
-                _write(key, entry)
+def parse(text: str, target: Target) -> Any:
+    # Constants and types stay in a context for as long as it lives, and two threads cannot share one.
+    module = llvm.parse_assembly(_header(target) + text, llvm.create_context())
+    module.verify()
+    return module
+
+
+def emit(module: Any, target: Target, assembly: bool = False) -> bytes:
+    """Returns an object file, or assembly. Several threads may do this at once, each on its own module."""
+    idle = _idle_machines[target]
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = _new_machine(target)
+    library, problem = ffi.lib._lib, ctypes.c_char_p()  # llvmlite's wrappers would hold one lock around all of LLVM.
+    buffer = library.LLVMPY_TargetMachineEmitToMemory(machine, module, int(not assembly), ctypes.byref(problem))
+    idle.append(machine)
+    if not buffer:
+        raise RuntimeError(problem.value)
+    code = ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+    library.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
+
+
+Loader = Callable[[str, Callable[[], tuple[str, Any]]], Library]
+
+
+@contextlib.contextmanager
+def batch(target: Target, symbols: Sequence[str] = ("kernel",)) -> Iterator[Loader]:
+    """Gives `load(description, write)`. What is not cached is compiled on every core, by the block's end.
+
+    `write` returns the text, and some facts to keep with it. `description` must decide both.
+    """
+    pending: dict[str, tuple[Library, Any]] = {}
+
+    def load(description: str, write: Callable[[], tuple[str, Any]]) -> Library:
+        key = hashlib.sha256(f"{_version()} {target} {description}".encode()).hexdigest()
+        library = pending[key][0] if key in pending else _loaded.get(key)
+        if library is not None:
+            return library
+        if entry := _read(key):
             header, _, code = entry.partition(b"\n")
+            pending[key] = Library(json.loads(header)), code
+        else:
+            text, facts = write()
+            pending[key] = Library(facts), workers.submit(emit, parse(text, target), target)
+        return pending[key][0]
+
+    with _lock, ThreadPoolExecutor(min(target.threads, _MAX_COMPILERS)) as workers:
+        yield load
+        for key, (library, code) in pending.items():
+            if not isinstance(code, bytes):
+                code = code.result()
+                _write(key, json.dumps(library.facts).encode() + b"\n" + code)
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
             for symbol in symbols:
                 builder.export_symbol(symbol)
-            linker = _linker(target.triple, target.cpu, target.features)
-            library = _loaded[key] = Library(builder.link(linker, f"library{next(_names)}"), json.loads(header))
+            library.tracker = builder.link(_linker(target), f"library{next(_names)}")
+            _loaded[key] = library
             _recent.append(library)
-        return library
 
 
 @functools.cache

@@ -229,3 +229,17 @@ def test_run_functions_eagerly():
         assert tf.function(lambda x: x.numpy())(c(1)) == 1
     finally:
         tf.config.run_functions_eagerly(False)
+
+
+def test_a_variable_made_under_init_scope_causes_a_second_trace():
+    made = []
+
+    @tf.function
+    def read():
+        if made:
+            return made[0] + 0.0
+        with tf.init_scope():
+            made.append(tf.Variable(1.0))
+        return c(0.0)
+
+    assert read() == 1

@@ -198,3 +198,25 @@ def test_trackable_children():
     children = parts._trackable_children()
     assert children["step"] is module.parts["step"]
     assert children["layers"]._trackable_children() == {"0": module.parts["layers"][0]}
+
+
+def test_loss_scale_falls_until_gradients_are_finite():
+    layer = layers.Dense(1, dtype="mixed_float16")
+    optimizer = keras.mixed_precision.LossScaleOptimizer(keras.optimizers.SGD(0.1), initial_scale=2.0**20)
+    layer.build((None, 4))
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.cast(layer(X), tf.float32) ** 2)
+            scaled = optimizer.scale_loss(loss)
+        optimizer.apply(tape.gradient(scaled, layer.trainable_variables), layer.trainable_variables)
+        return loss
+
+    losses = [float(step()) for _ in range(16)]
+    assert losses[0] == losses[1] > 2 * losses[-1]
+
+
+@pytest.mark.parametrize("policy", ["float8_from_float32", "float8_from_mixed_bfloat16"])
+def test_float8_training(policy):
+    assert_learns(classifier(layers.Dense(8, dtype=policy)), X, LABELS)

@@ -13,6 +13,7 @@ class _State(threading.local):
     # The Graph that ops are added to; None when they run eagerly. The class's value is the whole process's, and a
     # thread has its own only inside `building`.
     graph: Any = None
+    suspended: Any = None  # The graph that `init_scope` has stepped out of.
     sessions: tuple[Any, ...] = ()  # The last is the default one.
 
     def __init__(self) -> None:

@@ -59,10 +59,13 @@ def _gradients_for(pieces: Sequence[Any], gradient: Any) -> list[Any]:
 
 
 def _call_with_gradient(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    watcher = VariableWatcher()
+    watcher, arguments, leaves = VariableWatcher(), VariableWatcher(), nest.flatten(args)
     with recording(*state.tapes, watcher):
         result, grad_fn = inherited(f)(*args, **kwargs)
-    passed = {x.handle._key for x in nest.flatten((args, kwargs)) if isinstance(getattr(x, "handle", None), Tensor)}
+    with recording(*state.tapes, arguments):  # An argument may wrap a variable, as Keras's do to cast it.
+        groups = [_pieces(leaf) for leaf in leaves]
+    named = [x.handle for x in nest.flatten(kwargs) if isinstance(getattr(x, "handle", None), Tensor)]
+    passed = arguments.watched | {handle._key for handle in named}
     variables = [variable for variable in watcher.variables() if variable.handle._key not in passed]
     if variables:
         spec = inspect.getfullargspec(grad_fn)
@@ -71,8 +74,7 @@ def _call_with_gradient(f: Function, args: tuple[Any, ...], kwargs: dict[str, An
                 "@tf.custom_gradient grad_fn must accept keyword argument 'variables', since the function uses "
                 f"variables: {[variable.name for variable in variables]}"
             )
-    leaves = nest.flatten(args)
-    groups = [_pieces(leaf) for leaf in leaves] + [[variable.handle] for variable in variables]
+    groups += [[variable.handle] for variable in variables]
     flat = nest.flatten(result, expand_composites=True)
     outputs = [convert_to_tensor(y) for y in flat if y is not None]
 

@@ -70,13 +70,14 @@ def inside_function() -> bool:
 @contextlib.contextmanager
 def init_scope() -> Iterator[None]:
     """Steps out of every function being traced, and pauses the tapes."""
-    scope = current_scope()
-    with building(outermost(state.graph)), name_scope(scope or current_scope()), control_dependencies(None):
+    scope, graph, suspended = current_scope(), state.graph, state.suspended
+    with building(outermost(graph)), name_scope(scope or current_scope()), control_dependencies(None):
         tapes, state.tapes = state.tapes, ()
+        state.suspended = suspended if graph is state.graph else graph
         try:
             yield
         finally:
-            state.tapes = tapes
+            state.tapes, state.suspended = tapes, suspended
 
 
 @contextlib.contextmanager

@@ -87,11 +87,12 @@ class _VariableType(type):
 
 def _note_creation(variable: Variable) -> None:
     """Tells the innermost tf.function being traced, which may forbid it."""
-    graph = state.graph
-    while graph is not None and graph.on_variable is None:
-        graph = graph.outer_graph
-    if graph is not None:
-        graph.on_variable(variable)
+    for graph in (state.graph, state.suspended):
+        while graph is not None and graph.on_variable is None:
+            graph = graph.outer_graph
+        if graph is not None:
+            graph.on_variable(variable)
+            return
 
 
 def _in_graph(variable: Variable) -> Any:

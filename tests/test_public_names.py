@@ -1,9 +1,11 @@
 """The edges of the public surface: missing names, tf.raw_ops, and the small namespaces."""
 
+import gzip
 import importlib
 import inspect
 import pkgutil
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -130,3 +132,33 @@ def test_xla_requests_and_build_info():
 
     assert tf.xla.experimental.compile(doubled, [tf.constant(3)]) == [6]
     assert not tf.sysconfig.get_build_info()["is_cuda_build"]
+
+
+def test_decode_compressed():
+    assert tf.io.decode_compressed([gzip.compress(b"ab")], "GZIP").numpy().tolist() == [b"ab"]
+    with pytest.raises(tf.errors.DataLossError, match="ZLIB"):
+        tf.io.decode_compressed(b"ab", "ZLIB")
+
+
+def test_timestamp_is_read_at_each_call():
+    now = tf.function(tf.timestamp)
+    now()
+    before = time.time()
+    assert before <= now() <= time.time()
+
+
+def test_small_names():
+    assert not tf.is_symbolic_tensor(tf.ones(1)) and tf.function(tf.is_symbolic_tensor)(tf.ones(1))
+    assert [dim.size for dim in tf.TensorShape([2, None]).as_proto().dim] == [2, -1]
+    assert all(dtype.is_quantized for dtype in tf.dtypes.QUANTIZED_DTYPES)
+    with tf.experimental.async_scope():
+        tf.experimental.async_clear_error()
+
+
+def test_conjugate_gradient():
+    matrix, rhs = np.array([[4.0, 1, 0], [1, 3, 1], [0, 1, 2]]), np.array([1.0, 2, 3])
+    operator = tf.linalg.LinearOperatorFullMatrix(matrix, is_self_adjoint=True, is_positive_definite=True)
+    solve = lambda: tf.linalg.experimental.conjugate_gradient(operator, rhs)
+    for state in (solve(), tf.function(solve)()):
+        np.testing.assert_allclose(state.x, np.linalg.solve(matrix, rhs))
+        assert state.i == 3

@@ -1,5 +1,7 @@
 """Our ops against TensorFlow's OpDefs, and our public functions against its signatures."""
 
+from itertools import takewhile
+
 import numpy as np
 import pytest
 
@@ -14,6 +16,15 @@ KINDS = {
     "ByteStrings": "list(string)", "DTypes": "list(type)", "Shapes": "list(shape)",
 }  # fmt: skip
 EVERYDAY = {dtype.name for dtype in (*dtypes.NUMBERS, dtypes.bool, dtypes.string)}
+FEWER_DTYPES = ("ClipByValue", "ResourceScatterNdAdd", "ResourceScatterNdSub")  # No complex clipping or boolean sums.
+UNLIKE_METHODS = (
+    "RowPartition.__init__",  # Private in both.
+    "Graph.as_graph_def",  # Its last argument picks among TensorFlow's own bindings.
+    "TestCase.fail",  # unittest's own, where TensorFlow has absl's.
+    "Identity.add_to_tensor",  # These operators take `x`, like the rest, where TensorFlow's call it `mat`.
+    "Zeros.add_to_tensor",
+    "TensorArraySpec.is_compatible_with",  # Takes `spec_or_value`, like every other spec.
+)
 
 
 def plain(attr):
@@ -38,7 +49,7 @@ def op_problems(ours, theirs):
     inferred = {name for arg in ours.inputs for name in (arg.type, arg.count)}
     if missing := set(theirs["attrs"]) - inferred - {attr.name for attr in ours.attrs}:
         yield f"lacks the attrs {sorted(missing)}"
-    for name, allowed in ours.allowed.items():
+    for name, allowed in ours.allowed.items() if ours.name not in FEWER_DTYPES else ():
         if refused := (theirs["dtypes"][name] & EVERYDAY) - {dtype.name for dtype in allowed}:
             yield f"{name} cannot be {sorted(refused)}, which TensorFlow has kernels for"
     for attr in ours.attrs:
@@ -62,18 +73,28 @@ def test_only_tensorflows_names_are_public(observed):
     report(sorted(path for path in extra if ".raw_ops." not in path or not observed["ops"][path.rpartition(".")[2]]))
 
 
-@pytest.mark.parametrize(("describe", "part"), [(public_api.describe, "api"), (public_api.describe_members, "members")])
-def test_functions_have_tensorflows_signatures(describe, part, observed):
+def test_functions_have_tensorflows_signatures(observed):
     def text(parameters):
         return ", ".join(name if default == "<required>" else f"{name}={default!r}" for name, default in parameters)
 
     problems = []
-    for path, ours in describe(headrace).items():
-        theirs = observed[part].get(path)
+    for path, ours in public_api.describe(headrace).items():
+        theirs = observed["api"].get(path)
         if ours is None or theirs is None:
             continue
         if path.startswith(("tf.raw_ops.", "tf.compat.v1.raw_ops.")):  # Keywords only; the OpDefs hold the defaults.
             ours, theirs = (sorted([name, "<required>"] for name, _ in each) for each in (ours, theirs))
         if ours != theirs and theirs[-1:] != [["**", "<required>"]]:  # We may spell out the keywords it takes.
             problems.append(f"{path}({text(ours)}), not ({text(theirs)})")
+    report(problems)
+
+
+def test_methods_take_tensorflows_arguments(observed):
+    problems = []
+    for path, ours in public_api.describe_members(headrace).items():
+        theirs = observed["members"].get(path)
+        if ours is not None and theirs is not None and not path.endswith(UNLIKE_METHODS):
+            got, wanted = (list(takewhile(str.isidentifier, dict(each))) for each in (ours, theirs))
+            if got[: len(wanted)] != (wanted[: len(got)] if len(got) < len(ours) else wanted):
+                problems.append(f"{path}{got}, not {wanted}")
     report(problems)

@@ -137,6 +137,7 @@ CASES = [
     ),
     Case("population_count", lambda tf, x: tf.raw_ops.PopulationCount(x=x), [np.int8([-1, 5])], [8, 2]),
     Case("approximate", lambda tf, x: tf.raw_ops.ApproximateEqual(x=x, y=x + [1e-6, 1]), [floats(2)], [True, False]),
+    Case("booleans_multiply", lambda tf, x, y: x * y, BOOLEANS, np.logical_and),
     Case("unequal_shapes", lambda tf: tf.constant([1, 2]) == tf.constant([1, 2, 3]), [], False),
     Case("small_integers_divide", lambda tf, x: x / 4, [integers(3, dtype=np.uint8)], lambda x: x / 4),
 ]

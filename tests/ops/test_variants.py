@@ -147,6 +147,9 @@ CASES = [
 ]
 
 DIFFERS = {
+    "MatrixDiagV2": "TensorFlow infers [0, 0] for a diagonal of unknown length",
+    "AccumulateNV2": "TensorFlow runs this op only by rewriting a graph",
+    "QuantizeAndDequantize": "TensorFlow runs this op only in old graphs",
     "SegmentMinV2": "TensorFlow runs this op only under XLA",
     "SegmentProdV2": "TensorFlow runs this op only under XLA",
     "SegmentSumV2": "TensorFlow runs this op only under XLA",

@@ -88,7 +88,7 @@ def with_argmax(tf, x):
 
 def fractional(name, reduce, pseudo_random):
     def function(tf, x):
-        return getattr(tf.nn, name)(x, [1.6, 1.5], pseudo_random, True, seed=3)
+        return getattr(tf.nn, name)(x, [1, 1.6, 1.5, 1], pseudo_random, True, seed=3)
 
     def expected(x):
         _, rows, columns = map(np.asarray, function(headrace, x))
@@ -181,6 +181,8 @@ CASES = [
 ]
 
 DIFFERS = {
+    "fractional_max_pool": "TensorFlow infers one boundary too few",
+    "fractional_avg_pool": "TensorFlow infers one boundary too few",
     "channels_first": "TensorFlow has no channels-first kernel for the CPU",
     "pool_channels_first": "TensorFlow has no channels-first kernel for the CPU",
     "conv_transpose": "TensorFlow has no dilated kernel for the CPU",

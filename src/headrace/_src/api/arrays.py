@@ -15,10 +15,15 @@ from headrace._src.core.indexed_slices import IndexedSlices
 from headrace._src.core.overrides import overridable
 from headrace._src.core.registry import raw
 from headrace._src.core.static import Operand, static_value
-from headrace._src.core.tensor import EagerTensor, Tensor, TensorLike
+from headrace._src.core.tensor import EagerTensor, SymbolicTensor, Tensor, TensorLike
 from headrace._src.ops import shapes, sizes
 
 newaxis = None
+
+
+def is_symbolic_tensor(tensor: Any) -> bool:
+    """Whether this is a tensor of a graph, which has no value yet."""
+    return isinstance(tensor, SymbolicTensor)
 
 
 def is_tensor(x: Any) -> bool:

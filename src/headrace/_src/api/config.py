@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 from headrace._src.base.config import settings
@@ -100,3 +102,13 @@ def disable_op_determinism() -> None:
 
 def is_op_determinism_enabled() -> bool:
     return _Switches.determinism
+
+
+@contextlib.contextmanager
+def async_scope() -> Iterator[None]:
+    """Changes nothing: an op has always finished by the time its call returns."""
+    yield
+
+
+def async_clear_error() -> None:
+    """Does nothing, since no error is ever left pending."""

@@ -86,6 +86,11 @@ def print_values(*inputs: Any, **kwargs: Any) -> Any:
     return raw.PrintV2(text, _stream_name(stream), end, name=name)
 
 
+def timestamp(name: str | None = None) -> Any:
+    """The seconds since 1970 at the moment when the op runs."""
+    return raw.Timestamp(name)
+
+
 def no_op(name: str | None = None) -> Any:
     """Does nothing. In a graph, returns an op that can stand for its control inputs."""
     return raw.NoOp(name=name)

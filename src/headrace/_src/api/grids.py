@@ -31,7 +31,7 @@ def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None =
     each = raw.BroadcastTo(convert_to_tensor(counts, dtypes.int32), [shape[axis]])
     total = sum(counts) if type(counts) is tuple else raw.Sum(each, 0)
     sources = raw.UpperBound(raw.Cumsum(each, 0)[None], raw.Range(0, total, 1)[None])[0]
-    return raw.GatherV2(x, sources, axis, name=name)
+    return raw.GatherV2(raw.Reshape(x, shape), sources, axis, name=name)  # The reshape makes the gradient dense.
 
 
 def meshgrid(*args: Any, indexing: str = "xy", name: str | None = "meshgrid") -> list[Tensor]:

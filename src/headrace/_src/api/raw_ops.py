@@ -8,10 +8,9 @@ from typing import Any
 
 from headrace._src.core.registry import raw
 
+_REDUCTIONS = ("All", "Any", "EuclideanNorm", "Max", "Mean", "Min", "Prod", "Sum")
 _RENAMED = {
-    **dict.fromkeys(
-        ("All", "Any", "EuclideanNorm", "Max", "Mean", "Min", "Prod", "Sum"), {"reduction_indices": "axis"}
-    ),
+    **dict.fromkeys(_REDUCTIONS, {"reduction_indices": "axis"}),
     **dict.fromkeys(("Split", "SplitV"), {"split_dim": "axis"}),
     "ExpandDims": {"dim": "axis"},
     "Select": {"t": "x", "e": "y"},

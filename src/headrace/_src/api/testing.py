@@ -86,18 +86,21 @@ class TestCase(unittest.TestCase):
             self.addCleanup(shutil.rmtree, self._temp_dir, ignore_errors=True)
         return self._temp_dir
 
-    def create_tempdir(self, name: str | None = None) -> Any:
-        """A new folder, as a path that also has `full_path`."""
+    def create_tempdir(self, name: str | None = None, cleanup: Any = None) -> Any:
+        """A new folder, as a path that also has `full_path`. It is always removed when the test ends."""
         path = os.path.join(self.get_temp_dir(), name) if name else tempfile.mkdtemp(dir=self.get_temp_dir())
         os.makedirs(path, exist_ok=True)
         return _Path(path)
 
-    def create_tempfile(self, file_path: str | None = None, content: str | bytes | None = None) -> Any:
+    def create_tempfile(
+        self, file_path: str | None = None, content: str | bytes | None = None, mode: str = "w",
+        encoding: str = "utf8", errors: str = "strict", cleanup: Any = None,
+    ) -> Any:  # fmt: skip
         """A new file, as a path that also has `full_path`."""
         path = os.path.join(self.get_temp_dir() if file_path else self.create_tempdir(), file_path or "file")
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content or b"")
+        with open(path, mode[0] + "b") as file:
+            file.write(content.encode(encoding, errors) if isinstance(content, str) else content or b"")
         return _Path(path)
 
     def evaluate(self, tensors: Any) -> Any:
@@ -225,9 +228,10 @@ class TestCase(unittest.TestCase):
         return self.assertRaisesRegex(expected_exception, rf"\A{re.escape(expected_exception_message)}\Z", *call)
 
     def assertProtoEquals(
-        self, expected_message_maybe_ascii: Any, message: Any, msg: Any = None, relative_tolerance: float | None = None
-    ) -> None:
-        assert_protos_equal(expected_message_maybe_ascii, message, msg, relative_tolerance)
+        self, expected_message_maybe_ascii: Any, validate_message: Any, msg: Any = None,
+        relative_tolerance: float | None = None,
+    ) -> None:  # fmt: skip
+        assert_protos_equal(expected_message_maybe_ascii, validate_message, msg, relative_tolerance)
 
     def assertProtoEqualsVersion(
         self, expected: str, actual: Any, producer: int = GRAPH_DEF_VERSION, min_consumer: int = 0, msg: Any = None

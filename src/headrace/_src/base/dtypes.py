@@ -195,6 +195,7 @@ COMPLEX = (complex64, complex128)
 INEXACT = FLOATS + COMPLEX
 REAL = FLOATS + INTEGERS
 NUMBERS = REAL + COMPLEX
+QUANTIZED = frozenset((qint8, quint8, qint16, quint16, qint32))
 # These are stored, moved and cast, and have no arithmetic. Each element takes a byte.
 NARROW = frozenset(
     (float8_e5m2, float8_e4m3fn, float8_e4m3fnuz, float8_e4m3b11fnuz, float8_e5m2fnuz, float4_e2m1fn,

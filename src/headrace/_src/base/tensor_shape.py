@@ -5,6 +5,7 @@ Inside headrace a shape is a plain `Shape` tuple; this class is the form that us
 
 from __future__ import annotations
 
+import importlib
 import math
 import operator
 from collections.abc import Iterator, Sequence
@@ -165,6 +166,10 @@ class TensorShape:
     @property
     def dims(self) -> list[Dimension] | None:
         return None if self._dims is None else [Dimension(size) for size in self._dims]
+
+    def as_proto(self) -> Any:
+        """Returns the shape as a TensorShapeProto."""
+        return importlib.import_module("headrace._src.protos.tensor").shape_to_proto(self._dims)
 
     def as_list(self) -> list[Any]:
         if self._dims is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from headrace._src.base import dtypes
+from headrace._src.base import dtypes, errors
 from headrace._src.core import hooks
 from headrace._src.core.registry import raw
 
@@ -45,7 +45,9 @@ def _method(function: Binary | str, reflected: str) -> Binary:
     def method(x: Any, y: Any) -> Any:
         try:
             return (getattr(raw, function) if type(function) is str else function)(x, y)  # type: ignore[operator]
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, errors.InvalidArgumentError):
+            if function == "Mul" and x.dtype.is_bool and getattr(y, "dtype", None) is dtypes.bool:
+                return raw.LogicalAnd(x, y)
             # Ragged, sparse and Keras tensors do not convert, but know how to combine with a tensor.
             if isinstance(y, Operators) or not hasattr(y, "dtype") or hasattr(y, "__array_interface__"):
                 raise

@@ -46,7 +46,7 @@ class TraceType(abc.ABC):
     def flatten(self) -> list[Any]:
         return []
 
-    def cast(self, value: Any, cast_context: Any) -> Any:
+    def cast(self, value: Any, casting_context: Any) -> Any:
         return value
 
 
@@ -277,7 +277,7 @@ class TensorSpec(TypeSpec):
     def from_tensors(self, tensors: Iterator[Any]) -> Any:
         return next(tensors)
 
-    def cast(self, value: Any, cast_context: Any) -> Any:
+    def cast(self, value: Any, casting_context: Any) -> Any:
         """Converts `value` to a tensor, which must fit the spec."""
         tensor = convert_to_tensor(value, dtype_hint=self._dtype)
         if not self.is_compatible_with(tensor):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,11 @@ def _check_numerics_gradient(op: Record, dy: Tensor) -> Tensor:
 for _name in ("CheckNumerics", "CheckNumericsV2"):
     _register = op(f"{_name}(tensor: T) -> output: T", shape=shapes.same, stateful=True, T=FLOATS)
     _register(_check_numerics).gradient(_check_numerics_gradient)
+
+
+@op("Timestamp() -> ts: float64", shape=shapes.scalar, host=True, stateful=True, gradient=False)
+def timestamp() -> Array:
+    return np.array(time.time())
 
 
 @op("PrintV2(input: string)", shape=shapes.nothing, host=True, stateful=True)

@@ -27,6 +27,14 @@ class UnconnectedGradients(enum.Enum):
     ZERO = "zero"
 
 
+class AggregationMethod:
+    """How `tf.gradients` may add up the gradients of one tensor. All give the same sum, and run alike here."""
+
+    ADD_N = DEFAULT = 0
+    EXPERIMENTAL_TREE = 1
+    EXPERIMENTAL_ACCUMULATE_N = 2
+
+
 def tensors_of(value: Any) -> list[Any]:
     """The tensors that stand for one leaf of a nest on a tape: itself, its handle or its components."""
     if isinstance(value, Tensor):

@@ -32,6 +32,7 @@ def _targets_and_logits(
     true, others = (x - raw.Cast(raw.Log(n), x.dtype) for x, n in ((true, true_counts), (others, sampled_counts)))
     if remove_accidental_hits:
         others = raw.SelectV2(raw.Any(labels[..., None] == sampled, 1), float(others.dtype.min), others)
+    true.set_shape(labels.shape)
     targets = raw.ConcatV2([raw.OnesLike(true) / num_true, raw.ZerosLike(others)], 1)
     return targets, raw.ConcatV2([true, others], 1)
 

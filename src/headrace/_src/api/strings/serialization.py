@@ -35,6 +35,11 @@ def decode_base64(input: Any, name: str | None = None) -> Any:
     return on_values(raw.DecodeBase64, input, name)
 
 
+def decode_compressed(bytes: Any, compression_type: str = "", name: str | None = None) -> Any:
+    """Decompresses each string, as "ZLIB" or "GZIP"."""
+    return raw.DecodeCompressed(bytes, compression_type, name)
+
+
 def decode_json_example(json_examples: Any, name: str | None = None) -> Any:
     """Turns Examples written as JSON into serialized ones, which `parse_example` reads."""
     return raw.DecodeJSONExample(json_examples, name=name)

@@ -23,12 +23,12 @@ from headrace._src.prims import Array
 _EPSILON = 9.999999747378752e-05
 
 
-def _channels(x: Operand, data_format: str, *vectors: Operand) -> Any:
+def _shape_and_channels(x: Operand, data_format: str, *vectors: Operand) -> tuple[Shape, Any]:
     rank = 5 if "D" in data_format else 4
-    channels = shapes.with_rank(x, rank, "x")[1 if windows.is_channels_first(data_format, rank) else -1]
+    dims, axis = list(shapes.with_rank(x, rank, "x")), 1 if windows.is_channels_first(data_format, rank) else -1
     for vector in vectors:
-        channels = shapes.same_size(channels, shapes.with_rank(vector, 1, "a statistic")[0], "the channels")
-    return channels
+        dims[axis] = shapes.same_size(dims[axis], shapes.with_rank(vector, 1, "a statistic")[0], "the channels")
+    return tuple(dims), dims[axis]
 
 
 def _forward_shapes(
@@ -36,10 +36,8 @@ def _forward_shapes(
     exponential_avg_factor: float, **_: Any,
 ) -> list[Shape]:  # fmt: skip
     unused = is_training and exponential_avg_factor == 1
-    channels = _channels(x, data_format, scale, offset, *(() if unused else running))
-    dims = list(x.shape or [None] * (5 if "D" in data_format else 4))
-    dims[1 if windows.is_channels_first(data_format, len(dims)) else -1] = channels
-    return [tuple(dims), *[(channels,)] * 4]
+    shape, channels = _shape_and_channels(x, data_format, scale, offset, *(() if unused else running))
+    return [shape, *[(channels,)] * 4]
 
 
 def _batch_norm(
@@ -98,7 +96,8 @@ def _batch_norm_gradient(op: Record, dy: Any, *_: Any) -> Any:
 
 
 def _backward_shapes(dy: Operand, x: Operand, *vectors: Operand, data_format: str, **_: Any) -> list[Shape]:
-    return [merge(dy.shape, x.shape), *[(_channels(x, data_format, *vectors[:3]),)] * 2, (0,), (0,)]
+    shape, channels = _shape_and_channels(x, data_format, *vectors[:3])
+    return [merge(dy.shape, shape), (channels,), (channels,), (0,), (0,)]
 
 
 def _batch_norm_grad(

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import base64
 import re
+import zlib
 from typing import Any
 
 import numpy as np
 
-from headrace._src.base import dtypes
+from headrace._src.base import dtypes, errors
 from headrace._src.base.dtypes import DType
 from headrace._src.core.static import Operand
 from headrace._src.ops import shapes
@@ -142,6 +143,17 @@ def decode_base64(input: Array) -> Array:
         return base64.urlsafe_b64decode(text + b"==")
 
     return each(decode, input)
+
+
+@string_op("DecodeCompressed(bytes: string) -> output: string")
+def decode_compressed(data: Array, *, compression_type: str = "") -> Array:
+    window = {"": 0, "ZLIB": zlib.MAX_WBITS, "GZIP": 16 + zlib.MAX_WBITS}.get(compression_type)
+    if window is None:
+        raise ValueError(f'The compression type must be "GZIP", "ZLIB" or "", but is {compression_type!r}')
+    try:
+        return each(lambda text: zlib.decompress(text, window), data) if window else data
+    except zlib.error as error:
+        raise errors.DataLossError.of(f"The input is not valid {compression_type} data ({error})") from None
 
 
 @string_op("DecodeJSONExample(json_examples: string) -> binary_examples: string")

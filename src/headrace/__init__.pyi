@@ -26,6 +26,7 @@ from headrace import (
     queue as queue,
     ragged as ragged,
     random as random,
+    saved_model as saved_model,
     sets as sets,
     signal as signal,
     sparse as sparse,

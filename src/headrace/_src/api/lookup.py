@@ -16,6 +16,7 @@ from headrace._src.core.state import state
 from headrace._src.core.tensor import SymbolicTensor
 from headrace._src.ops import tables
 from headrace._src.tracing.lifting import lift
+from headrace._src.tracing.resources import Asset, TrackableResource
 from headrace._src.tracing.scopes import executing_eagerly, init_scope
 from headrace._src.tracing.trackable import Trackable
 
@@ -87,7 +88,11 @@ class TextFileInitializer(_Typed):
                 raise ValueError(f"Argument `{role}_dtype` must be integer or string for WHOLE_LINE, not {dtype.name}")
         if vocab_size is not None and vocab_size <= 0:
             raise ValueError(f"`vocab_size` should be > 0, received: {vocab_size}")
-        self._filename = _lasting(os.fspath(filename) if isinstance(filename, os.PathLike) else filename, dtypes.string)
+        if isinstance(filename, (str, bytes, os.PathLike)):  # A saved model takes the file along.
+            filename = Asset(filename)
+        if isinstance(filename, Asset):
+            self._track_trackable(filename, "_filename")
+        self._filename = _lasting(filename, dtypes.string)
         self._key_index, self._value_index, self._vocab_size = key_index, value_index, vocab_size
         self._delimiter, self._name, self._offset = delimiter, name, value_index_offset
 
@@ -98,7 +103,7 @@ class TextFileInitializer(_Typed):
         return raw.InitializeTableFromTextFileV2(table.resource_handle, self._filename, *layout)
 
 
-class _Table(_Typed):
+class _Table(_Typed, TrackableResource):
     """`_create_resource` and `_initialize` together build the resource afresh, as a saved model must."""
 
     _name: str
@@ -108,12 +113,6 @@ class _Table(_Typed):
         with init_scope():
             self._resource_handle = self._create_resource()
             self._initialize()
-
-    def _create_resource(self) -> Any:
-        raise NotImplementedError
-
-    def _initialize(self) -> None:
-        """Fills a table that does not start empty."""
 
     @property
     def name(self) -> str:
@@ -161,6 +160,8 @@ class StaticHashTable(_StoredTable):
         self, initializer: Any, default_value: Any, name: str | None = None, experimental_is_anonymous: bool = False
     ) -> None:
         self._initializer, self._name = initializer, name or "hash_table"
+        if isinstance(initializer, Trackable):
+            self._track_trackable(initializer, "_initializer")
         self._key_dtype, self._value_dtype = initializer.key_dtype, initializer.value_dtype
         self._default_value = _lasting(default_value, self._value_dtype)
         self._default_value.shape.assert_has_rank(0)
@@ -195,6 +196,8 @@ class StaticVocabularyTable(_Table):
         if not (self._key_dtype.is_integer if stored.is_integer else self._key_dtype is dtypes.string):
             raise TypeError(f"Invalid `lookup_key_dtype` {self._key_dtype.name} for keys of type {stored.name}.")
         self._table = StaticHashTable(initializer, -1) if initializer else None
+        if self._table:
+            self._track_trackable(self._table, "_table")
         self._num_oov_buckets, self._name = num_oov_buckets, name or "hash_table"
         self._resource_handle = self._table and self._table.resource_handle
         self.initializer = self._table.initializer if self._table else raw.NoOp()

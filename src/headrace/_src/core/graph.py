@@ -137,6 +137,10 @@ class Graph:
             raise errors.InaccessibleTensorError(_out_of_scope(tensor))
         return tensor
 
+    def as_graph_def(self, from_version: int | None = None, add_shapes: bool = False) -> Any:
+        """Returns the graph as a GraphDef, with the functions of its loops and branches."""
+        return hooks.graph_def(self, from_version, add_shapes)
+
     def get_operations(self) -> list[Operation]:
         return list(self.operations)
 

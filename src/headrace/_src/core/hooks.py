@@ -10,6 +10,9 @@ _HOMES = {
     "run_graph": "runtime.executor",  # (graph, arrays): the arrays of the graph's outputs.
     "accelerate": "runtime.eager",  # (plan, record): sees to it that `plan.run` gets faster if it is used.
     "named_gradient": "tracing.custom_gradients",  # (name): the raw gradient function registered under it.
+    "graph_def": "formats.graphs.exporter",  # (graph, from_version, add_shapes): the message for a graph,
+    "node_def": "formats.graphs.exporter",  # (operation): for one of its nodes,
+    "op_def": "formats.graphs.exporter",  # (op): and for an op.
     "entry": "core.dispatch",  # (op): the function that applies it.
 }
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from headrace._src.base import errors, source
 from headrace._src.base.tensor_shape import TensorShape
+from headrace._src.core import hooks
 from headrace._src.core.registry import OpDef
 from headrace._src.core.tensor import Opaque, session_for
 
@@ -141,6 +142,14 @@ class Operation(Record):
     def run(self, feed_dict: Any = None, session: Any = None) -> None:
         """Runs the op in `session`, or in the default one."""
         session_for(self, session).run(self, feed_dict)
+
+    @property
+    def node_def(self) -> Any:
+        return hooks.node_def(self)
+
+    @property
+    def op_def(self) -> Any:
+        return hooks.op_def(self.definition)
 
     def values(self) -> tuple[Any, ...]:
         return tuple(self.outputs)

@@ -37,6 +37,9 @@ _NAMES: dict[str, dict[str, str]] = {
         name: f"_src.api.config:{name}"
         for name in ("enable_op_determinism", "disable_op_determinism", "is_op_determinism_enabled")
     },
+    "python.framework.convert_to_constants": {
+        "convert_variables_to_constants_v2": "_src.formats.graphs.rewriting:convert_variables_to_constants_v2"
+    },
     "python.framework.sparse_tensor": {"SparseTensor": ":SparseTensor"},
     "python.framework.tensor_util": {"is_tf_type": ":is_tensor", "constant_value": ":get_static_value"},
     "python.framework.type_spec_registry": {"get_name": _SUPPORT + "spec_name", "lookup": _SUPPORT + "spec_named"},

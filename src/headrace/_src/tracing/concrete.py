@@ -152,6 +152,9 @@ class ConcreteFunction:
     def _pack(self, outputs: Any) -> Any:
         return self._output_type.from_tensors(iter(outputs))
 
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        return {}
+
     def pretty_printed_signature(self, verbose: bool = True) -> str:
         """Describes the parameters, the results and what the function captures."""
         if not verbose:

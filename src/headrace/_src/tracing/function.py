@@ -242,6 +242,10 @@ class PolymorphicFunction:
 
     _list_all_concrete_functions_for_serialization = _list_all_concrete_functions
 
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        traces = [] if save_type == "checkpoint" else self._list_all_concrete_functions()
+        return {f"trace_{place}": concrete for place, concrete in enumerate(traces)}
+
     def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
         joiner = "\n\n" if verbose else "\n"
         return joiner.join(each.pretty_printed_signature(verbose) for each in self._list_all_concrete_functions())

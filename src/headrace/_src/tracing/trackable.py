@@ -50,7 +50,10 @@ class AutoTrackable(Trackable):
         found = {name: x for name, x in vars(self).items() if not name.startswith("_self_") and name not in hidden}
         for name, child in super()._trackable_children(save_type, **kwargs).items():
             found.setdefault(name, child)
-        return _children(found.items())
+        if save_type == "savedmodel":
+            for kind in type(self).__mro__:
+                found |= {name: getattr(self, name) for name, x in vars(kind).items() if _is_function(x)}
+        return _children(found.items(), save_type)
 
     def __setattr__(self, name: str, value: Any) -> None:
         fields = self.__dict__
@@ -72,7 +75,7 @@ class ListWrapper(list[Any], Trackable):
     """A list whose children are named by their positions."""
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
-        return _children(enumerate(self))
+        return _children(enumerate(self), save_type)
 
 
 class DictWrapper(dict[Any, Any], Trackable):
@@ -80,7 +83,7 @@ class DictWrapper(dict[Any, Any], Trackable):
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         named = type(original(self)) in (dict, DictWrapper)  # Other kinds, keyed by number, are mostly indexes.
-        return _children((key, value) for key, value in self.items() if named or isinstance(key, str))
+        return _children(((key, value) for key, value in self.items() if named or isinstance(key, str)), save_type)
 
 
 def wrap(value: Any) -> Any:
@@ -110,8 +113,14 @@ def _is_plain(value: Any) -> bool:
     return all(map(_is_plain, value)) if isinstance(value, tuple) else not isinstance(value, (Trackable, list, dict))
 
 
-def _children(items: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
-    return {str(name): wrap(value) for name, value in items if not _is_plain(value)}
+def _is_function(value: Any) -> bool:
+    return hasattr(type(value), "_list_all_concrete_functions") or hasattr(type(value), "_call_flat")
+
+
+def _children(items: Iterable[tuple[Any, Any]], save_type: str) -> dict[str, Any]:
+    """A saved model holds tf.functions too."""
+    saving = save_type == "savedmodel"
+    return {str(name): wrap(value) for name, value in items if not _is_plain(value) or saving and _is_function(value)}
 
 
 def no_automatic_dependency_tracking(method: Callable[..., Any]) -> Callable[..., Any]:

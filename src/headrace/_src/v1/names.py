@@ -21,6 +21,9 @@ _SEGMENTS = " ".join(
     f"segment_{kind}(data indices segment_ids name num_segments sparse_gradient)" for kind in ("mean", "sqrt_n", "sum")
 )
 _POOL = "(value>input ksize strides padding data_format name input)"
+_SIGNATURES = """build_signature_def classification_signature_def is_valid_signature predict_signature_def
+    regression_signature_def"""
+_TENSOR_INFO = "build_tensor_info get_tensor_from_tensor_info"
 
 NAMES: dict[str, dict[str, str]] = {
     "": {
@@ -145,6 +148,10 @@ NAMES: dict[str, dict[str, str]] = {
             MkDir=mkdir(dirname>path) Open=GFile Remove=remove(filename>path)
             Rename=rename(oldname>src newname>dst overwrite) Stat=stat(filename>path) Walk=walk(top in_order>topdown)"""
     },
+    "graph_util": {
+        "formats.graphs.rewriting": """convert_variables_to_constants extract_sub_graph remove_training_nodes
+            tensor_shape_from_node_def_name"""
+    },
     "image": {
         "v1.images": """ResizeMethod extract_glimpse resize=resize_images resize_area resize_bicubic resize_bilinear
             resize_images resize_nearest_neighbor sample_distorted_bounding_box""",
@@ -237,6 +244,28 @@ NAMES: dict[str, dict[str, str]] = {
             poisson(lam shape dtype seed name) set_random_seed=set_seed
             stateless_multinomial=stateless_categorical(logits num_samples seed output_dtype>dtype name)""",
     },
+    "saved_model": {
+        "v1.saved_model": f"Builder load simple_save {_SIGNATURES} {_TENSOR_INFO}",
+        "formats.saved_model.folder": "LEGACY_INIT_OP_KEY MAIN_OP_KEY",
+        "tf.saved_model": "load_v2=load maybe_saved_model_directory=contains_saved_model",
+    },
+    "saved_model.builder": {"v1.saved_model": "SavedModelBuilder=Builder"},
+    "saved_model.constants": {
+        "old.saved_model": """ASSETS_DIRECTORY ASSETS_KEY DEBUG_DIRECTORY DEBUG_INFO_FILENAME_PB LEGACY_INIT_OP_KEY
+            MAIN_OP_KEY SAVED_MODEL_FILENAME_PB SAVED_MODEL_FILENAME_PBTXT SAVED_MODEL_SCHEMA_VERSION
+            VARIABLES_DIRECTORY VARIABLES_FILENAME"""
+    },
+    "saved_model.experimental": {"tf.saved_model": "save"},
+    "saved_model.loader": {"old.saved_model": "load maybe_saved_model_directory"},
+    "saved_model.main_op": {"v1.saved_model": "main_op"},
+    "saved_model.signature_constants": {
+        "tf.saved_model": """CLASSIFY_INPUTS CLASSIFY_METHOD_NAME CLASSIFY_OUTPUT_CLASSES CLASSIFY_OUTPUT_SCORES
+            DEFAULT_SERVING_SIGNATURE_DEF_KEY PREDICT_INPUTS PREDICT_METHOD_NAME PREDICT_OUTPUTS REGRESS_INPUTS
+            REGRESS_METHOD_NAME REGRESS_OUTPUTS"""
+    },
+    "saved_model.signature_def_utils": {"v1.saved_model": _SIGNATURES},
+    "saved_model.tag_constants": {"tf.saved_model": "GPU SERVING TPU TRAINING"},
+    "saved_model.utils": {"v1.saved_model": _TENSOR_INFO},
     "sets": {"tf.sets": "set_difference=difference set_intersection=intersection set_size=size set_union=union"},
     "sparse": {
         "v1.graphs": "placeholder=sparse_placeholder",
@@ -274,6 +303,8 @@ NAMES: dict[str, dict[str, str]] = {
             SessionRunValues StepCounterHook StopAtStepHook SummarySaverHook""",
         "v1.queue_runners": "QueueRunner add_queue_runner start_queue_runners",
         "v1.summaries": "summary_iterator",
+        "v1.saved_model": "import_meta_graph",
+        "formats.graphs.meta_graph": "export_meta_graph",
         "protos.checkpoint": "SaverDef",
         "tf": "NewCheckpointReader=train.load_checkpoint write_graph=io.write_graph",
     },

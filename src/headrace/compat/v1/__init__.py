@@ -1,6 +1,5 @@
 """`tf.compat.v1`: the names of `tf`, except where the table in `_src/v1/names.py` says otherwise."""
 
 from headrace._src.base.namespace import children as _children
-from headrace._src.formats.graphs.importer import import_graph_def as import_graph_def
 
 __getattr__ = _children(__name__)

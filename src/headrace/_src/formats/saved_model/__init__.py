@@ -1,0 +1,1 @@
+"""SavedModel, as TensorFlow 1 and 2 write it."""

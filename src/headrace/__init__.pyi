@@ -9,6 +9,7 @@ from headrace import (
     debugging as debugging,
     distribute as distribute,
     experimental as experimental,
+    feature_column as feature_column,
     graph_util as graph_util,
     image as image,
     initializers as initializers,

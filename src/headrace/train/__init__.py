@@ -15,6 +15,7 @@ from headrace._src.api.checkpoints.folders import (
 )
 from headrace._src.api.checkpoints.manager import CheckpointManager as CheckpointManager
 from headrace._src.api.checkpoints.object_graph import TrackableView as TrackableView
+from headrace._src.api.coordinator import Coordinator as Coordinator
 from headrace._src.api.moving_average import ExponentialMovingAverage as ExponentialMovingAverage
 from headrace._src.base.namespace import children as _children
 from headrace._src.protos.example import (

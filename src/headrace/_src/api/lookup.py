@@ -11,6 +11,7 @@ from headrace._src.api.sparse.tensor import SparseTensor
 from headrace._src.base import dtypes
 from headrace._src.base.dtypes import DType
 from headrace._src.core.conversion import convert_to_tensor
+from headrace._src.core.graph import outermost
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 from headrace._src.core.tensor import SymbolicTensor
@@ -227,6 +228,9 @@ class _MutableTable(_StoredTable):
         self._key_dtype, self._value_dtype = dtypes.as_dtype(key_dtype), dtypes.as_dtype(value_dtype)
         self._default_value, self._name, self._checkpoint = _lasting(default_value, value_dtype), name, checkpoint
         self._build()
+        if checkpoint and (graph := outermost(state.graph)) is not None:
+            self._name = graph.unique_name(name)
+            graph.add_to_collection("saveable_objects", self)
 
     def insert(self, keys: Any, values: Any, name: str | None = None) -> Any:
         """Adds entries, replacing any that have these keys."""

@@ -54,6 +54,11 @@ def set_graph_mode(enabled: bool) -> None:
     type(state).graph = Graph.process_default if enabled else None
 
 
+def run_eagerly_here() -> None:
+    """Exempts a worker thread from graph mode: the Python that it calls for ops must compute values."""
+    state.graph = None
+
+
 def localize(tensor: Tensor) -> Any:
     """Returns the form of `tensor` that an op can take here: itself, a stand-in, or a capture."""
     graph = state.graph

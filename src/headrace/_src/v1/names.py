@@ -97,7 +97,7 @@ NAMES: dict[str, dict[str, str]] = {
         "tf.quantization": """dequantize fake_quant_with_min_max_args fake_quant_with_min_max_args_gradient
             fake_quant_with_min_max_vars fake_quant_with_min_max_vars_gradient fake_quant_with_min_max_vars_per_channel
             fake_quant_with_min_max_vars_per_channel_gradient quantize""",
-        "tf.queue": "FIFOQueue PaddingFIFOQueue QueueBase RandomShuffleQueue",
+        "tf.queue": "FIFOQueue QueueBase",
         "tf.random": """random_gamma=gamma random_normal=normal random_shuffle=shuffle random_uniform=uniform
             set_random_seed=set_seed truncated_normal""",
         "tf.signal": "fft fft2d fft3d ifft ifft2d ifft3d",
@@ -130,6 +130,7 @@ NAMES: dict[str, dict[str, str]] = {
         "v1.data": """Iterator get_output_classes get_output_shapes get_output_types make_initializable_iterator
             make_one_shot_iterator Dataset FixedLengthRecordDataset TFRecordDataset TextLineDataset"""
     },
+    "data.experimental": {"v1.data": "CsvDataset make_csv_dataset"},
     "debugging": {
         "v1.arrays": _ASSERTS,
         "tf.math": _TESTS,
@@ -138,8 +139,9 @@ NAMES: dict[str, dict[str, str]] = {
     "dtypes": {"tf.strings": "as_string"},
     "experimental": {"v1.modes": "output_all_intermediates"},
     "feature_column": {
-        "v1.feature_columns": """categorical_column_with_vocabulary_file input_layer linear_model
-            shared_embedding_columns"""
+        "v1.feature_columns": "input_layer linear_model",
+        "api.feature_columns": """categorical_column_with_vocabulary_file=old_vocabulary_file_column
+            shared_embedding_columns=shared_embeddings""",
     },
     "gfile": {
         "tf.io.gfile": """Copy=copy(oldpath>src newpath>dst overwrite) DeleteRecursively=rmtree(dirname>path)
@@ -284,7 +286,8 @@ NAMES: dict[str, dict[str, str]] = {
             to_number(string_tensor>input out_type name input)""",
     },
     "summary": {
-        "v1.summaries": "FileWriter FileWriterCache histogram image merge merge_all scalar text",
+        "v1.summaries": """FileWriter FileWriterCache all_v2_summary_ops audio histogram image initialize merge
+            merge_all scalar tensor_summary text""",
         "protos.summary": "Event SessionLog Summary SummaryDescription TaggedRunMetadata",
     },
     "test": {"v1.flags": "get_temp_dir"},
@@ -294,46 +297,28 @@ NAMES: dict[str, dict[str, str]] = {
         "v1.schedules": """cosine_decay cosine_decay_restarts create_global_step exponential_decay get_global_step
             get_or_create_global_step global_step inverse_time_decay linear_cosine_decay natural_exp_decay
             piecewise_constant piecewise_constant_decay=piecewise_constant polynomial_decay""",
-        "v1.saver": """Saver checkpoint_exists generate_checkpoint_state_proto init_from_checkpoint remove_checkpoint
-            update_checkpoint_state""",
+        "v1.saver": "Saver init_from_checkpoint",
+        "api.checkpoints.folders": """checkpoint_exists generate_checkpoint_state_proto remove_checkpoint
+            update_checkpoint_state NewCheckpointReader=CheckpointReader""",
         "v1.monitored": """ChiefSessionCreator MonitoredSession MonitoredTrainingSession Scaffold SessionCreator
             SingularMonitoredSession""",
         "v1.hooks": """CheckpointSaverHook CheckpointSaverListener FeedFnHook FinalOpsHook LoggingTensorHook
             NanLossDuringTrainingError NanTensorHook SecondOrStepTimer SessionRunArgs SessionRunContext SessionRunHook
             SessionRunValues StepCounterHook StopAtStepHook SummarySaverHook""",
         "v1.queue_runners": "QueueRunner add_queue_runner start_queue_runners",
-        "v1.summaries": "summary_iterator",
+        "formats.events": "summary_iterator",
         "v1.saved_model": "import_meta_graph",
         "formats.graphs.meta_graph": "export_meta_graph",
         "protos.checkpoint": "SaverDef",
-        "tf": "NewCheckpointReader=train.load_checkpoint write_graph=io.write_graph",
+        "tf": "write_graph=io.write_graph",
     },
 }
 
 # Namespaces that share nothing with those of the same name in `tf`.
 UNRELATED = frozenset(("initializers", "losses", "metrics", "summary"))
 # Names of `tf` that TensorFlow 1 lacks, or has in a form that is not built.
-ABSENT = frozenset(
-    [
-        "eig",
-        "eigvals",
-        "get_current_name_scope",
-        "inside_function",
-        "autodiff",
-        "optimizers",
-        "data.IteratorSpec",
-        "image.resize_with_pad",
-        "linalg.eig",
-        "linalg.eigvals",
-        "nn.gelu",
-        "nn.ctc_loss",
-        "nn.ctc_beam_search_decoder",
-        "nn.fractional_avg_pool",
-        "nn.fractional_max_pool",
-        "nn.safe_embedding_lookup_sparse",
-        "random.set_seed",
-        "sparse.map_values",
-        "test.compute_gradient",
-        "feature_column.shared_embeddings",
-    ]
-)
+_ABSENT = """eig eigvals get_current_name_scope inside_function autodiff optimizers data.IteratorSpec
+    image.resize_with_pad linalg.eig linalg.eigvals nn.gelu nn.ctc_loss nn.ctc_beam_search_decoder
+    nn.fractional_avg_pool nn.fractional_max_pool nn.safe_embedding_lookup_sparse random.set_seed sparse.map_values
+    test.compute_gradient feature_column.shared_embeddings"""
+ABSENT = frozenset(_ABSENT.split())

@@ -16,30 +16,15 @@ from headrace._src.tracing import variable
 from headrace._src.v1.graphs import GraphKeys
 from headrace._src.v1.mirror import tf
 
-_ORDER = [
-    "initial_value",
-    "trainable",
-    "collections",
-    "validate_shape",
-    "caching_device",
-    "name",
-    "variable_def",
-    "dtype",
-    "expected_shape",
-    "import_scope",
-    "constraint",
-    "use_resource",
-    "synchronization",
-    "aggregation",
-    "shape",
-]
+_ORDER = """initial_value trainable collections validate_shape caching_device name variable_def dtype expected_shape
+    import_scope constraint use_resource synchronization aggregation shape"""
 
 
 class _OldVariableType(type(variable.Variable)):  # type: ignore[misc]
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         if cls is not Variable:
             return super().__call__(*args, **kwargs)
-        options = dict(**dict(zip(_ORDER, args)), **kwargs)
+        options = dict(**dict(zip(_ORDER.split(), args)), **kwargs)
         options.pop("expected_shape", None)
         return variable.Variable(**options)
 

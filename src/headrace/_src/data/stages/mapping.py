@@ -11,6 +11,7 @@ import numpy as np
 
 from headrace._src.base import errors
 from headrace._src.base.config import this_thread
+from headrace._src.core.graph import run_eagerly_here
 from headrace._src.data import vectorize
 from headrace._src.data.functions import bind
 from headrace._src.data.plan import (
@@ -91,6 +92,7 @@ class Map(Calling):
 
 
 def _take_seat(threads: int) -> None:
+    run_eagerly_here()
     this_thread.alone = 2 * threads > usable_cores()
 
 

@@ -9,6 +9,7 @@ import time
 import weakref
 from typing import Any
 
+from headrace._src.core.graph import run_eagerly_here
 from headrace._src.data.plan import AUTOTUNE, Plan, Settings, Stage, same_count, stage
 from headrace._src.data.rows import size_in_bytes
 from headrace._src.data.structure import Element
@@ -48,6 +49,7 @@ class Feed:
         _FEEDS.add(self)
 
     def _work(self) -> None:
+        run_eagerly_here()
         going = True
         while going:
             began = time.perf_counter()

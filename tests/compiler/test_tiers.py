@@ -103,7 +103,13 @@ def test_a_list_that_grows_at_its_end_is_native(counts, stride, native):
 def test_sorting_is_native_and_stable(counts, length):
     x = np.random.default_rng(0).integers(0, 9, (3, length)).astype(np.float32)
     x[0, ::3] = np.nan
-    assert settled(counts, lambda x: (tf.argsort(x), tf.math.top_k(x, length)), tf.constant(x)) == (1, 0)
+    x[1, ::2] *= -1
+
+    def sort(x):
+        few = 1 + length // 20
+        return tf.argsort(x), tf.argsort(x)[:, :few], tf.math.top_k(x, length), tf.math.top_k(x, few)
+
+    assert settled(counts, sort, tf.constant(x)) == (1, 0)
 
 
 def test_a_python_op_cuts_a_function_in_two(counts):

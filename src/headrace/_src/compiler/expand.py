@@ -12,7 +12,7 @@ from headrace._src.compiler.simplify import SIMPLIFY, Rules
 from headrace._src.compiler.winograd import WINOGRAD
 from headrace._src.prims.contractions import label_sizes, labels
 from headrace._src.prims.convolution import DEFINITIONS
-from headrace._src.prims.ir import Array, Dims, Value
+from headrace._src.prims.ir import BOOL, Array, Dims, Value
 
 EXPAND = Rules(SIMPLIFY, WINOGRAD)
 rewrite = EXPAND.on
@@ -35,6 +35,29 @@ def first_position_of_extreme(node: Value) -> Array:
     found = found | p.is_nan(x) if p.is_float(x.dtype) else found
     positions = p.iota(x.shape, axis, "int32" if x.shape[axis] < 2**31 else "int64")
     return p.cast(p.reduce_min(p.select(found, positions, x.shape[axis] - 1), axis), node.dtype)
+
+
+@rewrite("slice")
+def select_a_few(node: Value) -> Array | None:
+    """The first few of a sorted order are found one after another, each in two passes of whole vectors."""
+    (order,), count = node.operands, node.shape[-1]
+    if order.prim != "argsort" or any(node.params["starts"]) or set(node.params["steps"]) != {1}:
+        return None
+    (x,), length = order.operands, order.shape[-1]
+    if node.shape[:-1] != order.shape[:-1] or count > min(32, length // 4) or x.dtype.kind == "b":
+        return None
+    keys = x
+    if p.is_float(x.dtype):  # Integers in the same order, with NaN the largest.
+        bits = p.bitcast(x + 0.0, f"i{x.dtype.itemsize}")
+        largest = p.identity("minimum", bits.dtype)
+        keys = p.select(p.is_nan(x), largest, p.select(bits < 0, bits ^ largest, bits))
+    keys = ~keys if order.params["descending"] else keys
+    places, left, found = p.iota(x.shape, -1, node.dtype), p.full(x.shape, True, BOOL), []
+    for _ in range(count):
+        least = p.reduce_min(p.select(left, keys, p.identity("minimum", keys.dtype)), -1, keepdims=True)
+        found.append(p.reduce_min(p.select(left & p.equal(keys, least), places, length), -1, keepdims=True))
+        left = (keys > least) | p.equal(keys, least) & (places > found[-1])
+    return p.concat(found, -1)
 
 
 @rewrite("fold")

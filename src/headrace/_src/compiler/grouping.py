@@ -7,6 +7,7 @@ that it needs is ready by then. A value that is then used only inside its kernel
 from __future__ import annotations
 
 import collections
+import dataclasses
 import itertools
 from typing import TypeGuard
 
@@ -26,7 +27,7 @@ class _Group:
         self.members = [first]
         self.closed = not _is_simple(first)
         if isinstance(first, Kernel):
-            self.size, self.cuts, self.nodes = first.size, first.cuts(), len(e.walk(first.inputs))
+            self.size, self.cuts, self.nodes = first.size, first.cuts(), len(first.nodes)
             self.reduction = _reduction(first)
             self.row = sorted(self.cuts)[1] if first.product else 0  # A product's rows stay whole.
 
@@ -34,7 +35,7 @@ class _Group:
         if self.closed or kernel.size != self.size or len(self.members) >= _MAX_STORES:
             return False
         cuts, reduction = sorted(self.cuts | kernel.cuts()), _reduction(kernel)
-        nodes = self.nodes + len(e.walk(kernel.inputs))
+        nodes = self.nodes + len(kernel.nodes)
         if nodes > _MAX_NODES or any(outer % inner for inner, outer in itertools.pairwise(cuts)):
             return False
         if self.row and (reduction or cuts[1] < self.row):
@@ -50,9 +51,9 @@ class _Group:
             return self.members[0]
         shape: Dims = tuple(outer // inner for inner, outer in itertools.pairwise(sorted(self.cuts)))[::-1]
         parts = [member.reshaped(shape) for member in self.members if isinstance(member, Kernel)]
-        merged = Kernel(shape, [], parts[0].product, parts[0].ordered, [x for part in parts for x in part.origins])
-        if self.closed:
+        if len(parts) == 1:
             return parts[0]
+        merged = Kernel(shape, [], parts[0].product, parts[0].ordered, [x for part in parts for x in part.origins])
         made: dict[Value, e.Expr] = {}
         for store in (store for part in parts for store in part.stores):
             place, value = e.transform(
@@ -144,8 +145,8 @@ def _busy(group: _Group) -> bool:
 def _drop_unread(steps: list[Kernel | Whole], block: Block) -> list[Kernel | Whole]:
     needed, kept = set(block.results), []
     for step in reversed(steps):
-        if isinstance(step, Kernel):
-            step.stores = [store for store in step.stores if store.target in needed and step.size]
+        if isinstance(step, Kernel) and not (step.size and needed.issuperset(step.writes)):
+            step = dataclasses.replace(step, stores=[x for x in step.stores if x.target in needed and step.size])
         if isinstance(step, Whole) or step.stores:
             needed.update(step.reads)
             kept.append(step)

@@ -154,9 +154,13 @@ class _Inliner:
         return expr if expr.op in _LEAVES else self.store(node)
 
     def _const(self, node: Value) -> None:
+        """Most floats are loaded, not written into the code, so that kernels which differ only in them are one."""
         self._in_memory(node)
-        if uniform(node) is not None:
-            self.exprs[node] = e.constant(uniform(node), node.dtype)
+        value = uniform(node)
+        if value is not None and is_float(node.dtype) and abs(value) not in (0, 1, math.inf):
+            self.exprs[node] = e.load(node).but(affine=Affine(0, ()))
+        elif value is not None:
+            self.exprs[node] = e.constant(value, node.dtype)
 
     def _iota(self, node: Value) -> Expr:
         return Expr("index", node.dtype, affine=e.identity(node.shape))
@@ -292,16 +296,16 @@ class _Inliner:
         matrix, axes, to = node.params["matrix"], node.params["axes"], node.params["to"]
         shape = tuple(size for axis, size in enumerate(node.shape) if axis not in to)
 
-        def element(whole: Expr, rank: int, pair: Dims, at: Dims) -> Expr:
-            order = [*(axis for axis in range(rank) if axis not in pair), *pair]
-            spread = e.place_axes(whole, order, (*shape, 2, 2))
-            return e.slice(spread, (0,) * len(shape) + at, (1,) * len(shape), shape)
+        def element(whole: Expr, pair: Dims, at: Dims) -> Expr:
+            offset, strides = whole.affine
+            offset += sum(strides[axis] * index for axis, index in zip(pair, at))
+            return whole.but(affine=Affine.of(offset, [x for d, x in enumerate(strides) if d not in pair], shape))
 
-        source, size = self._strided(x), len(matrix[0])
-        tile = [[element(source, x.ndim, axes, (i, j)) for i in range(size)] for j in range(size)]
+        source, result, size = self._strided(x), e.load(node), len(matrix[0])
+        tile = [[element(source, axes, (i, j)) for i in range(size)] for j in range(size)]
         halves = [[e.weighted_sum(row, column) for column in tile] for row in matrix]
         stores = [
-            Store(element(e.load(node), node.ndim, to, (i, j)), e.weighted_sum(row, half))
+            Store(element(result, to, (i, j)), e.weighted_sum(row, half))
             for i, half in enumerate(halves)
             for j, row in enumerate(matrix)
         ]

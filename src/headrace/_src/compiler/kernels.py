@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -53,7 +54,7 @@ class Kernel:
     origins: list[Any] = field(default_factory=list)
     may_fail = False
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -63,11 +64,15 @@ class Kernel:
         factors = [self.product.a, self.product.b] if self.product else []
         return [expr for store in self.stores for expr in (store.value, *store.place.args)] + factors
 
-    @property
-    def loads(self) -> list[Expr]:
-        return [expr for expr in expressions.walk(self.inputs) if expr.op == "load"]
+    @functools.cached_property
+    def nodes(self) -> list[Expr]:
+        return expressions.walk(self.inputs)
 
-    @property
+    @functools.cached_property
+    def loads(self) -> list[Expr]:
+        return [expr for expr in self.nodes if expr.op == "load"]
+
+    @functools.cached_property
     def reads(self) -> list[Value]:
         bases = [store.base for store in self.stores if store.base is not None]
         return list(dict.fromkeys([expr.data for expr in self.loads] + bases))
@@ -81,18 +86,36 @@ class Kernel:
         whole = place.data.size == self.size and not place.args and not place.guards
         return whole and place.affine.is_identity(self.shape)
 
-    def reshaped(self, shape: Dims) -> Kernel:
+    @property
+    def _roots(self) -> list[Expr]:
         factors = [self.product.a, self.product.b] if self.product else []
-        roots = [expr for store in self.stores for expr in (store.place, store.value)] + factors
-        new = iter(expressions.reshape(roots, self.shape, shape))
+        return [expr for store in self.stores for expr in (store.place, store.value)] + factors
+
+    def _with(self, roots: list[Expr], shape: Dims) -> Kernel:
+        new = iter(roots)
         stores = [Store(next(new), next(new), store.combine, store.base) for store in self.stores]
         product = self.product and Product(next(new), next(new), self.product.depth)
         return Kernel(shape, stores, product, self.ordered, self.origins)
 
+    def reshaped(self, shape: Dims) -> Kernel:
+        return self if shape == self.shape else self._with(expressions.reshape(self._roots, self.shape, shape), shape)
+
+    def rebased(self) -> tuple[Kernel, dict[Value, int]]:
+        """The kernel for pointers that are moved on by so many bytes. Those for `x[0]` and `x[1]` are then equal."""
+        places = [*self.loads, *(store.place for store in self.stores)]
+        offsets = {x.data: x.affine.offset for x in reversed(places)}
+        if not any(offsets.values()):
+            return self, {}
+
+        def change(x: Expr) -> Expr:
+            return x.but(affine=x.affine._replace(offset=x.affine.offset - offsets[x.data])) if x.op == "load" else x
+
+        moved = self._with(expressions.transform(self._roots, change), self.shape)
+        return moved, {x: offset * x.dtype.itemsize for x, offset in offsets.items()}
+
     def describe(self) -> tuple[str, list[Value]]:
         """Text that two kernels share just if they do the same, and the Values that it numbers."""
-        factors = [self.product.a, self.product.b] if self.product else []
-        roots = [expr for store in self.stores for expr in (store.place, store.value)] + factors
+        roots = self._roots
         numbers = {expr: number for number, expr in enumerate(expressions.walk(roots))}
         values = list(dict.fromkeys(expr.data for expr in numbers if expr.op == "load"))
         parts: list[Any] = [self.shape, self.ordered, self.product and self.product.depth, [x.nbytes for x in values]]
@@ -130,7 +153,7 @@ class Whole:
         node = self.node
         return f"{node.prim} {node.shape} {self.operands[0].dtype} {node.params}", self.operands + self.writes
 
-    @property
+    @functools.cached_property
     def free(self) -> list[Value]:
         """What the bodies read from outside themselves."""
         found = [x for body in self.bodies for x in body.reads if x.block.depth < body.block.depth]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +22,8 @@ from headrace._src.prims.ir import current
 
 # Held across a read and the write that depends on it, so that no thread's update is lost.
 UPDATING = threading.RLock()
+# A child would inherit it locked by a thread that it does not have.
+os.register_at_fork(before=UPDATING.acquire, after_in_parent=UPDATING.release, after_in_child=UPDATING.release)
 
 
 class Cell(Opaque):
@@ -28,6 +32,8 @@ class Cell(Opaque):
     A read is a snapshot: writes replace `array`, and only `own` allows changing it in place.
     While primitives are being traced, reads and writes go to the trace instead.
     """
+
+    lock: Any = UPDATING  # A cell with a lock of its own is always locked before this one.
 
     def __init__(self, array: np.ndarray | None, element: DType, declared: Shape, name: str = "") -> None:
         self.array: Array = array
@@ -44,7 +50,7 @@ class Cell(Opaque):
             raise errors.FailedPreconditionError.of(f"The variable {self.name} has not been initialized.")
         trace = current.trace
         if trace is None:
-            with UPDATING:
+            with self.lock:
                 self.shared = True
                 return self.array
         if self not in trace.cells:
@@ -60,7 +66,7 @@ class Cell(Opaque):
         if value.dtype != self.element.numpy:
             raise ValueError(f"Cannot assign {value.dtype} to the {self.element.name} variable {self.name}")
         if current.trace is None:
-            with UPDATING:
+            with self.lock:
                 self.array, self.shared = np.asarray(value), True
         else:
             self.read()
@@ -71,12 +77,12 @@ class Cell(Opaque):
         if current.trace is not None:
             self.write(p.scatter(self.read(), indices, updates, combine))
         elif self.read().size:
-            with UPDATING:
+            with self.lock:
                 scatter_into(self.own(), indices, updates, combine)
 
     def own(self) -> np.ndarray:
         """Returns the array, fit to be written in place: a copy, if anything else still holds it."""
-        with UPDATING:
+        with self.lock:
             if self.shared and (self.array is None or not self._alone()):
                 array = self.read()
                 if array.dtype.hasobject or array.nbytes < 4 * ALIGNMENT:

@@ -36,7 +36,7 @@ class NotStatic(Exception):
 class Value:
     """The result of one primitive. `origin` is the op it came from, for errors and profiles."""
 
-    __slots__ = ("block", "dtype", "operands", "origin", "params", "prim", "serial", "shape")
+    __slots__ = ("block", "dtype", "operands", "origin", "params", "prim", "serial", "shape", "size")
     __array_ufunc__ = None  # Makes `array + value` call Value.__radd__.
 
     def __init__(
@@ -44,16 +44,12 @@ class Value:
         block: Block, origin: Any,
     ) -> None:  # fmt: skip
         self.prim, self.operands, self.params = prim, operands, params
-        self.shape, self.dtype = shape, dtype
+        self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
         self.block, self.origin, self.serial = block, origin, next(_serial)
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:

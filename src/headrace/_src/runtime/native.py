@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from headrace._src.base import errors
 from headrace._src.base.memory import aligned_empty
 from headrace._src.compiler.prune import prune
-from headrace._src.core.cell import UPDATING
+from headrace._src.core.cell import UPDATING, Cell
 from headrace._src.core.tensor import Opaque
 from headrace._src.ops.tensor_list import TensorList
 from headrace._src.prims.ir import Block, Value, lift, sub_blocks
@@ -39,14 +40,15 @@ class Lowered:
     """A finished trace. `params` are its arguments; the variables that it touches are found by itself."""
 
     def __init__(self, trace: Lowering, params: Sequence[Value], outputs: Sequence[Any]) -> None:
-        self.block, self._params = trace.root, list(params)
+        self.block, self._params = trace.root, {param: at for at, param in enumerate(params)}
+        self._results: dict[Value, int] = {}
         self.block.params = [*params, *trace.opened.values()]
         self.cells = list(trace.opened)
         self.makers = [self._maker(output) for output in outputs]
-        self.fresh = list(self.block.results)
+        self.fresh = list(self._results)
         written = {trace.opened[cell]: lift(x) for cell, x in trace.cells.items() if x is not trace.opened[cell]}
         self.overwrites = dict(enumerate(written, len(self.fresh)))
-        self.block.results += written.values()
+        self.block.results = [*self.fresh, *written.values()]
         self.plain = list(outputs) if all(type(x) is Value for x in outputs) else None
         prune(self.block)
 
@@ -58,11 +60,9 @@ class Lowered:
         if type(output) is not Value:
             return lambda arguments, results: output
         if output in self._params:
-            at = self._params.index(output)
+            at = self._params[output]
             return lambda arguments, results: arguments[at]
-        if output not in self.block.results:
-            self.block.results.append(output)
-        at = self.block.results.index(output)
+        at = self._results.setdefault(output, len(self._results))
         return lambda arguments, results: results[at]
 
 
@@ -84,6 +84,8 @@ class Native:
         self.program = Program(lowered.block, lowered.overwrites, cells.keys() - written)
         self._check_failed, self._cells = CheckFailed, lowered.cells
         self._written = [cells[param] for param in written]
+        guards = {id(cell.lock): cell for cell in self._written}.values()
+        self._guards = sorted(guards, key=lambda cell: (cell.lock is UPDATING, id(cell)))
         self._remembered = [cells[param] for param in self.program.table.remembered]
         self._stamps: list[object] | None = None  # Of the remembered variables, when the program last read them.
         self._makers = None if lowered.plain == lowered.fresh else lowered.makers
@@ -101,11 +103,7 @@ class Native:
             if self._written:
                 self._run_locked(arrays, results)
             else:
-                contents = [x.own() if x.shared else x.array for x in self._cells]
-                if self._stamps == [x.stamp for x in self._remembered]:
-                    self.program([*arrays, *contents, *results])
-                else:
-                    self._run_locked(arrays, results)
+                self._run(arrays, results)
         except self._check_failed as failure:
             op, shapes = failure.origin
             raise op.explain(failure.error, [np.broadcast_to(0, shape) for shape in shapes]) from None
@@ -114,10 +112,27 @@ class Native:
         return results if self._makers is None else [make(arguments, results) for make in self._makers]
 
     def _run_locked(self, arrays: list[np.ndarray], results: list[np.ndarray]) -> None:
-        with UPDATING:
-            contents = [x.own() if x.shared else x.array for x in self._cells]
-            stamps, stamp = [x.stamp for x in self._remembered], object()
-            for cell in self._written:
-                cell.stamp = stamp
-            self.program([*arrays, *contents, *results], stamps != self._stamps)
+        with self._guards[0].lock if len(self._guards) == 1 else _all_locked(self._guards):
+            try:
+                self._run(arrays, results)
+            finally:
+                stamp = object()
+                for cell in self._written:
+                    cell.stamp = stamp
+
+    def _run(self, arrays: list[np.ndarray], results: list[np.ndarray]) -> None:
+        arrays += [x.own() if x.shared else x.array for x in self._cells]
+        stamps = [x.stamp for x in self._remembered]
+        if stamps == self._stamps:
+            self.program(arrays + results)
+        else:  # Two threads that both get here write the same values.
+            self.program(arrays + results, True)
             self._stamps = stamps
+
+
+@contextlib.contextmanager
+def _all_locked(cells: list[Cell]) -> Iterator[None]:
+    with contextlib.ExitStack() as held:
+        for cell in cells:
+            held.enter_context(cell.lock)
+        yield

@@ -75,10 +75,10 @@ class Table:
         if buffer.home is None:
             return ARENA, products.SCRATCH_BYTES + buffer.offset
         if isinstance(buffer.home, int):
-            return FIRST_ARGUMENT + buffer.home, 0
+            return FIRST_ARGUMENT + buffer.home, buffer.offset
         if id(buffer.home) not in self._kept:
             self._kept[id(buffer.home)] = buffer.home, np.require(buffer.home, requirements=["C", "A"])
-        return -1, address(self._kept[id(buffer.home)][1])
+        return -1, address(self._kept[id(buffer.home)][1]) + buffer.offset
 
     def _instruction(self, action: Action) -> list[Any]:
         subject, buffers = action.subject, list(action.buffers.values())
@@ -106,16 +106,17 @@ class Table:
 
     def _launch(self, action: Action, write: Callable[[Any, Target], Code], packed: Buffer | None = None) -> list[Any]:
         """The instruction that runs `write`'s code for the action's kernel."""
-        description, values = action.subject.describe()
+        step, shifts = action.subject.rebased() if isinstance(action.subject, Kernel) else (action.subject, {})
+        description, values = step.describe()
 
         def text() -> tuple[str, Any]:
-            code = write(action.subject, self.target)
+            code = write(step, self.target)
             return code.text, (code.units, code.cycles, list(map([*values, products.PACKED].index, code.arguments)))
 
         library = self._load(f"{write.__name__} {description}", text)
         self._kept[library] = library
         units, cycles, order = library.facts
-        buffers: list[Any] = [*(action.buffers[value] for value in values), packed]
+        buffers: list[Any] = [*(_shifted(action.buffers[x], shifts.get(x, 0)) for x in values), packed]
         return self._call(library, units, cycles, [buffers[at] for at in order])
 
     def _prepack(self, action: Action) -> Buffer | None:
@@ -137,6 +138,10 @@ class Table:
             (self._rarely if steady else self._always).extend(self._launch(action, products.generate_packing, buffer))
             self._packings[weights, layout] = buffer
         return self._packings.get((weights, layout))
+
+
+def _shifted(buffer: Buffer, nbytes: int) -> Buffer:
+    return Buffer(buffer.nbytes, buffer.home, buffer.offset + nbytes)
 
 
 def _is_check(action: Action) -> bool:

@@ -117,14 +117,18 @@ def batch(target: Target, symbols: Sequence[str] = ("kernel",)) -> Iterator[Load
             pending[key] = Library(json.loads(header)), code
         else:
             text, facts = write()
-            pending[key] = Library(facts), workers.submit(emit, parse(text, target), target)
+            module = parse(text, target)
+            try:
+                pending[key] = Library(facts), workers.submit(emit, module, target).result
+            except RuntimeError:  # The interpreter is shutting down, and starts no more threads.
+                pending[key] = Library(facts), functools.partial(emit, module, target)
         return pending[key][0]
 
     with _lock, ThreadPoolExecutor(min(target.threads, _MAX_COMPILERS)) as workers:
         yield load
         for key, (library, code) in pending.items():
             if not isinstance(code, bytes):
-                code = code.result()
+                code = code()
                 _write(key, json.dumps(library.facts).encode() + b"\n" + code)
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
             for symbol in symbols:

@@ -11,7 +11,7 @@ from headrace._src.backends.cpu.builder import Builder, Register
 from headrace._src.backends.cpu.position import Code, Position, along_last
 from headrace._src.backends.cpu.target import Target
 from headrace._src.backends.cpu.vector_math import FUNCTIONS
-from headrace._src.compiler.expressions import affines, walk
+from headrace._src.compiler.expressions import affines
 from headrace._src.compiler.kernels import Kernel
 from headrace._src.prims.reductions import identity
 
@@ -22,7 +22,7 @@ _WEIGHTS = {"load": 3, "const": 0, "divide": 10, "sqrt": 12, **dict.fromkeys(FUN
 
 def weight(kernel: Kernel) -> int:
     """Roughly the cycles that one vector of a kernel takes."""
-    return sum(_WEIGHTS.get(expr.op, 1) for expr in walk(kernel.inputs)) + 4 * len(kernel.stores)
+    return sum(_WEIGHTS.get(expr.op, 1) for expr in kernel.nodes) + 4 * len(kernel.stores)
 
 
 class _Loops:
@@ -54,7 +54,7 @@ class _Loops:
             place = kernel.stores[0].place
             if not place.affine.stride(-1) or any(affine.stride(-1) for affine in affines(place.args)):
                 return 1
-        sizes = [x.dtype.itemsize for x in walk(kernel.inputs) if x.dtype.kind == "f"]
+        sizes = [x.dtype.itemsize for x in kernel.nodes if x.dtype.kind == "f"]
         lanes = target.vector_bytes // max([4, *sizes])
         if self.reductions:  # Several vectors of partial results hide the latency of adding to one.
             lanes *= 4 if weight(kernel) < 24 else 2 if weight(kernel) < 64 else 1
@@ -64,7 +64,7 @@ class _Loops:
         """Cuts the last axis, between vectors, wherever a guard along it changes."""
         size, lanes = self.shape[-1], self.lanes
         edges = {0, size}
-        for affine, limit in {guard for x in walk(kernel.inputs) for guard in x.guards if along_last(guard)}:
+        for affine, limit in {guard for x in kernel.nodes for guard in x.guards if along_last(guard)}:
             stride = affine.stride(-1)
             for bound in (0, limit) if stride else ():
                 first = -((affine.offset - bound) // stride) if stride > 0 else (affine.offset - bound) // -stride + 1

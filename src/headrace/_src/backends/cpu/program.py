@@ -13,6 +13,7 @@ import numpy as np
 from headrace._src.backends.cpu import driver
 from headrace._src.backends.cpu.assembler import ARENA, Table
 from headrace._src.backends.cpu.target import host
+from headrace._src.base.config import this_thread
 from headrace._src.base.memory import address, aligned_bytes
 from headrace._src.compiler.inline import fuse
 from headrace._src.compiler.memory import Action, plan
@@ -47,13 +48,13 @@ class Program:
         self.plan = plan(fuse(block, overwrites), overwrites, steady)
         self.table = Table(self.plan, steady, host())
         self._pool = driver.pool(self.table.target.threads if self.table.is_parallel else 1)
-        self._run = driver.entry()
+        self._alone, self._run = driver.pool(1), driver.entry()
 
     def __call__(self, arrays: Sequence[np.ndarray], changed: bool = False) -> None:
         table, arena = self.table, _memory.arena
         if len(arena) < table.arena_bytes:
             arena = _memory.arena = aligned_bytes(table.arena_bytes)
-        slots = (table.words, self._pool, arena, *arrays)
+        slots = (table.words, self._alone if table.is_parallel and this_thread.alone else self._pool, arena, *arrays)
         status = self._run(slots, 0 if changed else table.start)
         if status:
             self._carry_on(slots, status)

@@ -6,6 +6,7 @@ import math
 import operator
 import os
 import random
+import threading
 import weakref
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from headrace._src import prims as p
 from headrace._src.base import dtypes
-from headrace._src.core.cell import UPDATING, Cell
+from headrace._src.core.cell import Cell
 from headrace._src.core.state import state
 from headrace._src.prims import Array
 from headrace._src.prims.ir import current
@@ -91,6 +92,7 @@ class Stream(Cell):
 
     def __init__(self, seed: int, seed2: int) -> None:
         self.seeds = (seed, seed2) if seed or seed2 else None
+        self.lock = threading.RLock()  # So that drawing numbers for input never waits for a training step.
         super().__init__(self.start(), dtypes.uint64, (3,), "random_stream")
 
     def start(self) -> np.ndarray:
@@ -99,7 +101,7 @@ class Stream(Cell):
 
     def take(self, blocks: int) -> Bits:
         """Returns the present place, and moves on."""
-        with UPDATING:
+        with self.lock:
             place = self.read()
             self.write(place + np.array([blocks, 0, 0], np.uint64))
         return (Bits if self.seeds or current.trace else _QuickBits)(place[2], place[:2])
@@ -121,7 +123,10 @@ class _Seeds:
         self.refresh()
 
     def refresh(self) -> None:
+        """A forked child needs numbers of its own, and locks that no vanished thread holds."""
         self.entropy = np.random.SFC64()
+        for stream in (*self.eager.values(), *self.traced):
+            stream.lock = threading.RLock()
 
 
 _seeds = _Seeds()

@@ -207,7 +207,8 @@ def _records(path: str, compression: str) -> Lines:
         sizes.add(len(record))
         for name, kind, length in _features(record) if count <= _SAMPLED_RECORDS else ():
             lengths.setdefault((name, kind), []).append(length)
-    yield f"TFRecord file {path}{f' ({compression})' * bool(compression)}: {count:,} records of {_span(sizes or [0])} bytes"
+    packing = f" ({compression})" * bool(compression)
+    yield f"TFRecord file {path}{packing}: {count:,} records of {_span(sizes or [0])} bytes"
     rows = ((*key, f"length {_span(found)}", f"in {len(found):,}") for key, found in sorted(lengths.items()))
     yield from _table(f"Features in the first {min(count, _SAMPLED_RECORDS):,} records", rows)
 

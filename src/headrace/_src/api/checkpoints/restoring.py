@@ -22,7 +22,8 @@ from headrace._src.api.checkpoints.object_graph import (
 )
 from headrace._src.api.checkpoints.watching import unwatch, watch
 from headrace._src.base import errors
-from headrace._src.base.tensor_shape import compatible
+from headrace._src.base.dtypes import as_dtype
+from headrace._src.base.tensor_shape import Shape, compatible
 from headrace._src.core.cell import UPDATING
 from headrace._src.core.graph import outermost
 from headrace._src.core.registry import raw
@@ -128,7 +129,13 @@ class _Restore(LoadStatus):
         vars(target)["_self_restored_at"] = self._started
         reader, variable = self._reader, variable_of(target)
         if variable is not None and VALUE in keys:
-            self._check(variable, keys[VALUE])
+            self._check(variable, variable._cell.declared, keys[VALUE])
+            target = variable  # A Keras variable answers with another value in some of its scopes.
+        elif VALUE in keys and vars(target).get("_value", 0) is None and hasattr(target, "_initializer"):
+            self._check(target, tuple(target.shape), keys[VALUE])  # Keras will initialize this one later.
+            value = self._tensors(keys)[VALUE]
+            target._initializer = lambda shape, dtype=None: value
+            return
         if outermost(state.graph) is not None:
             self._for_session.append((target, keys))
         elif inside_function() and variable is not None:
@@ -142,14 +149,15 @@ class _Restore(LoadStatus):
     def _tensors(self, keys: dict[str, str]) -> dict[str, Any]:
         return {name: EagerTensor(self._reader.read(key), self._reader.dtypes[key]) for name, key in keys.items()}
 
-    def _check(self, variable: Any, key: str) -> None:
+    def _check(self, variable: Any, shape: Shape, key: str) -> None:
         reader = self._reader
-        if reader.dtypes.get(key) not in (None, variable.dtype):
+        dtype = as_dtype(variable.dtype)
+        if reader.dtypes.get(key) not in (None, dtype):
             raise errors.InvalidArgumentError.of(
-                f"tensor_name = {key}; expected dtype {variable.dtype.name} does not equal original dtype "
+                f"tensor_name = {key}; expected dtype {dtype.name} does not equal original dtype "
                 f"{reader.dtypes[key].name} in {reader.prefix}"
             )
-        if not compatible(reader.shapes.get(key), variable._cell.declared):
+        if not compatible(reader.shapes.get(key), shape):
             raise ValueError(
                 f"Received incompatible tensor with shape {reader.shapes[key]} when attempting to restore variable "
                 f"with shape {variable.shape} and name {variable.name}, from {key} in {reader.prefix}."

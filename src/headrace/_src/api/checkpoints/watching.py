@@ -14,7 +14,7 @@ _WRITES = "__delitem__ __setitem__ clear pop "
 
 def _forward(name: str, changes: bool) -> Callable[..., Any]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        result = getattr(self._self_original, name)(*args, **kwargs)
+        result = getattr(self._self_original, name)(*map(unwatch, args), **kwargs)
         _mirror(self)
         if changes:
             self._self_changed()
@@ -36,6 +36,7 @@ def _stand_in(base: type, reads: str, writes: str) -> Any:
     methods: dict[str, Any] = {name: _forward(name, False) for name in (_READS + reads).split()}
     methods |= {name: _forward(name, True) for name in (_WRITES + writes).split()}
     methods["__new__"] = lambda cls, *args: base(*args)  # Copies and mapped nests are plain.
+    methods["__radd__"] = lambda self, other: other + self._self_original
     methods["__reduce_ex__"] = lambda self, protocol: (base, (self._self_original,))
     return type(base.__name__, (base,), methods)
 

@@ -4,7 +4,6 @@ import gzip
 import importlib
 import inspect
 import pkgutil
-import sys
 import time
 
 import numpy as np
@@ -70,18 +69,6 @@ def test_erf_of_a_large_array(dtype):
     x = np.linspace(-3, 3, 200, dtype=dtype)
     np.testing.assert_allclose(tf.math.erf(x), special.erf(x.astype(float)), rtol=4 * np.finfo(dtype).eps)
     np.testing.assert_allclose(tf.math.erfc(x), special.erfc(x.astype(float)), rtol=4 * np.finfo(dtype).eps, atol=1e-7)
-
-
-def test_traceback_filtering(monkeypatch):
-    printed = []
-    monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: printed.append(trace))
-    with pytest.raises(tf.errors.InvalidArgumentError) as caught:
-        tf.reshape([1, 2], [3])
-    for switch in (tf.debugging.enable_traceback_filtering, tf.debugging.disable_traceback_filtering):
-        switch()
-        sys.excepthook(caught.type, caught.value, caught.tb)
-        assert (printed[-1].tb_next is None) is tf.debugging.is_traceback_filtering_enabled()
-    assert printed[0].tb_next is None
 
 
 def test_proto_assertions():

@@ -30,11 +30,11 @@ from headrace._src.api.debugging import (
     is_numeric_tensor as is_numeric_tensor,
     set_log_device_placement as set_log_device_placement,
 )
-from headrace._src.api.tracebacks import (
+from headrace._src.base.namespace import children as _children
+from headrace._src.base.tracebacks import (
     disable_traceback_filtering as disable_traceback_filtering,
     enable_traceback_filtering as enable_traceback_filtering,
     is_traceback_filtering_enabled as is_traceback_filtering_enabled,
 )
-from headrace._src.base.namespace import children as _children
 
 __getattr__ = _children(__name__)

@@ -8,6 +8,7 @@ from typing import Any
 
 from headrace._src.base import errors, nest
 from headrace._src.base.tensor_shape import compatible
+from headrace._src.base.tracebacks import hide_own_frames
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.graph import FuncGraph, localize
 from headrace._src.core.registry import raw
@@ -85,8 +86,15 @@ class ConcreteFunction:
         return FunctionType(parameters, return_annotation=self._output_type, __validate_parameters__=False)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs and len(args) == self._arity and all(map(_fits, args, self.graph.arguments)):
-            return self._call_flat(args)
+        try:
+            if not kwargs and len(args) == self._arity and all(map(_fits, args, self.graph.arguments)):
+                return self._call_flat(args)
+            return self._call_structured(args, kwargs)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
+
+    def _call_structured(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         replaced: dict[int, Any] = {}
         try:
             values = self._signature.bind(args, kwargs, self._input_type.children)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from headrace._src.base import nest
+from headrace._src.base.tracebacks import hide_own_frames
 from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor
 from headrace._src.tracing.concrete import ConcreteFunction
@@ -149,13 +150,17 @@ class PolymorphicFunction:
         if known and kwargs:
             key.append(...)
             known = summarize((kwargs,), key, tensors)
-        if known and (shortcut := self._shortcuts.get(tuple(key))):
-            concrete, order = shortcut
-            return concrete._call_flat(tensors if order is None else [tensors[index] for index in order])
-        concrete, tensors = self._match(args, kwargs)
-        if known:
-            self._remember(tuple(key), args, kwargs)
-        return concrete._call_flat(tensors)
+        try:
+            if known and (shortcut := self._shortcuts.get(tuple(key))):
+                concrete, order = shortcut
+                return concrete._call_flat(tensors if order is None else [tensors[index] for index in order])
+            concrete, tensors = self._match(args, kwargs)
+            if known:
+                self._remember(tuple(key), args, kwargs)
+            return concrete._call_flat(tensors)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     def _match(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Any]]:
         """Returns the graph for a call, and the tensors to call it with."""
@@ -218,8 +223,12 @@ class PolymorphicFunction:
         self._traces.count += 1
         options = options_for(self._autograph_features) if self._autograph else None
         function = self.python_function if options is None else convert(self.python_function, options, requested=True)
-        with converting(options):
-            return trace(self._name, function, self._signature, kinds, on_variable, tensors)
+        try:
+            with converting(options):
+                return trace(self._name, function, self._signature, kinds, on_variable, tensors)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """Returns the graph for arguments like these, any of which may be a spec in place of a value."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace._src.base import dtypes, nest
 from headrace._src.base.tensor_shape import is_known
+from headrace._src.base.tracebacks import hide_own_frames
 from headrace._src.core.backprop import backprop, differentiable
 from headrace._src.core.conversion import Composite, convert_to_tensor
 from headrace._src.core.indexed_slices import IndexedSlices
@@ -172,7 +173,11 @@ class GradientTape:
         """Returns the gradient of the sum of `target` for each of `sources`, in their structure."""
         if target is None:
             raise TypeError("Argument `target` should be a tensor, a variable or a nest of them, but is None.")
-        return differentiate(self._records(), target, sources, output_gradients, unconnected_gradients)
+        try:
+            return differentiate(self._records(), target, sources, output_gradients, unconnected_gradients)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     def jacobian(
         self, target: Any, sources: Any, unconnected_gradients: Any = UnconnectedGradients.NONE,

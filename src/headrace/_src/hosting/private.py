@@ -43,6 +43,10 @@ _NAMES: dict[str, dict[str, str]] = {
     "python.framework.sparse_tensor": {"SparseTensor": ":SparseTensor"},
     "python.framework.tensor_util": {"is_tf_type": ":is_tensor", "constant_value": ":get_static_value"},
     "python.framework.type_spec_registry": {"get_name": _SUPPORT + "spec_name", "lookup": _SUPPORT + "spec_named"},
+    "python.lib.io.tf_record": {
+        "TFRecordWriter": "io:TFRecordWriter",
+        "tf_record_iterator": "_src.v1.data:tf_record_iterator",
+    },
     "python.ops.linalg.sparse.sparse_csr_matrix_ops": {
         "csr_sparse_matrix_to_sparse_tensor": _OP + "CSRSparseMatrixToSparseTensor",
         "sparse_matrix_sparse_mat_mul": _OP + "SparseMatrixSparseMatMul",

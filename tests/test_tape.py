@@ -265,3 +265,10 @@ def test_forward_accumulators_nest(wrap):
         return first, outer.jvp(first), inner.jvp(x)
 
     close(wrap(f)(tf.constant(2.0)), [64, 96, 2])
+
+
+@both
+@pytest.mark.parametrize("f", [tf.sqrt, tf.math.rsqrt, tf.math.reciprocal])
+def test_a_masked_pole_has_no_gradient(wrap, f):
+    masked = derivative(lambda x: tf.where(x > 0, f(x), 0.0))
+    close(wrap(masked)(tf.constant([-1.0, 0.0, 4.0])), [0, 0, derivative(f)(tf.constant(4.0))])

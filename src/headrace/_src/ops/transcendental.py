@@ -28,12 +28,17 @@ def _fused_gradient(name: str, body: Body, curvature: Callable[[Any], Any]) -> N
         return to_inputs(op, lambda: conj(dz) * dy * conj(curvature(y)), lambda: getattr(raw, name)(conj(y), dz))
 
 
+def _masked(body: Body) -> Body:
+    """Where no gradient arrives none leaves, even at a pole: programs mask the root of a zero distance so."""
+    return lambda y, dy: p.select(p.equal(dy, 0), dy, body(y, dy))
+
+
 _fused_gradient("TanhGrad", lambda y, dy: dy * (1 - y * y), lambda y: -2 * y)
 _fused_gradient("SigmoidGrad", lambda y, dy: dy * y * (1 - y), lambda y: 1 - 2 * y)
-_fused_gradient("SqrtGrad", lambda y, dy: dy * 0.5 / y, lambda y: -0.5 / (y * y))
-_fused_gradient("RsqrtGrad", lambda y, dy: dy * -0.5 * y * (y * y), lambda y: -1.5 * y * y)
-_fused_gradient("ReciprocalGrad", lambda y, dy: -dy * y * y, lambda y: -2 * y)
-_fused_gradient("InvGrad", lambda y, dy: -dy * y * y, lambda y: -2 * y)
+_fused_gradient("SqrtGrad", _masked(lambda y, dy: dy * 0.5 / y), lambda y: -0.5 / (y * y))
+_fused_gradient("RsqrtGrad", _masked(lambda y, dy: dy * -0.5 * y * (y * y)), lambda y: -1.5 * y * y)
+_fused_gradient("ReciprocalGrad", _masked(lambda y, dy: -dy * y * y), lambda y: -2 * y)
+_fused_gradient("InvGrad", _masked(lambda y, dy: -dy * y * y), lambda y: -2 * y)
 
 
 def _sigmoid(x: Array) -> Array:

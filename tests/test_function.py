@@ -243,3 +243,8 @@ def test_a_variable_made_under_init_scope_causes_a_second_trace():
         return c(0.0)
 
     assert read() == 1
+
+
+def test_operators_name_their_nodes_as_tensorflow_does():
+    function = tf.function(lambda x: (2 * (x + x) - x @ x) / x).get_concrete_function(tf.ones([1, 1]))
+    assert {"add", "mul", "matmul", "sub", "truediv"} <= {op.name for op in function.graph.get_operations()}

@@ -1,5 +1,6 @@
 import copy
 import gc
+import multiprocessing
 import pickle
 import threading
 import weakref
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import headrace as tf
+from headrace._src.core.cell import UPDATING
 
 
 def test_a_read_is_a_snapshot():
@@ -162,3 +164,23 @@ def test_moving_average():
     v.assign(14.0)
     early.apply([v])
     assert early.average(v).numpy() == pytest.approx(13)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_during_an_update_can_use_variables():
+    variable, started, forked = tf.Variable(1), threading.Event(), threading.Event()
+
+    def update():
+        with UPDATING:
+            started.set()
+            forked.wait(0.2)
+
+    thread = threading.Thread(target=update)
+    thread.start()
+    started.wait()
+    child = multiprocessing.get_context("fork").Process(target=variable.assign_add, args=(1,), daemon=True)
+    child.start()
+    forked.set()
+    child.join(30)
+    thread.join()
+    assert child.exitcode == 0

@@ -10,6 +10,7 @@ from headrace._src.core import hooks
 from headrace._src.core.registry import raw
 
 Binary = Callable[[Any, Any], Any]
+Named = Callable[[Any, Any, str | None], Any]  # Takes the name of the node too.
 
 
 def _dtype(x: Any, y: Any) -> dtypes.DType:
@@ -29,22 +30,22 @@ def true_divide(x: Any, y: Any, name: str | None = None) -> Any:
     return raw.RealDiv(x, y, name)
 
 
-def _matmul(x: Any, y: Any) -> Any:
+def _matmul(x: Any, y: Any, name: str | None) -> Any:
     try:
         matrices = x.ndim == y.ndim == 2
     except AttributeError:
         matrices = False
-    return raw.MatMul(x, y) if matrices else raw.BatchMatMulV2(x, y)
+    return raw.MatMul(x, y, name=name) if matrices else raw.BatchMatMulV2(x, y, name=name)
 
 
-def _logical(logical: str, bitwise: str) -> Binary:
-    return lambda x, y: getattr(raw, logical if _dtype(x, y).is_bool else bitwise)(x, y)
+def _logical(logical: str, bitwise: str) -> Named:
+    return lambda x, y, name: getattr(raw, logical if _dtype(x, y).is_bool else bitwise)(x, y, name=name)
 
 
-def _method(function: Binary | str, reflected: str) -> Binary:
+def _method(function: Named | str, reflected: str, name: str | None = None) -> Binary:
     def method(x: Any, y: Any) -> Any:
         try:
-            return (getattr(raw, function) if type(function) is str else function)(x, y)  # type: ignore[operator]
+            return (getattr(raw, function) if type(function) is str else function)(x, y, name)  # type: ignore[operator]
         except (TypeError, ValueError, errors.InvalidArgumentError):
             if function == "Mul" and x.dtype.is_bool and getattr(y, "dtype", None) is dtypes.bool:
                 return raw.LogicalAnd(x, y)
@@ -58,11 +59,11 @@ def _method(function: Binary | str, reflected: str) -> Binary:
     return method
 
 
-def _pair(function: Binary | str, name: str) -> tuple[Binary, Binary]:
+def _pair(function: Named | str, name: str) -> tuple[Binary, Binary]:
     def reflected(y: Any, x: Any) -> Any:
-        return (getattr(raw, function) if isinstance(function, str) else function)(x, y)
+        return (getattr(raw, function) if isinstance(function, str) else function)(x, y, name)
 
-    return _method(function, f"__r{name}__"), reflected
+    return _method(function, f"__r{name}__", name), reflected
 
 
 def _equality(op: str, mismatch: bool) -> Binary:

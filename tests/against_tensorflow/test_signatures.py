@@ -20,6 +20,7 @@ FEWER_DTYPES = ("ClipByValue", "ResourceScatterNdAdd", "ResourceScatterNdSub")  
 UNLIKE_METHODS = (
     "RowPartition.__init__",  # Private in both.
     "Graph.as_graph_def",  # Its last argument picks among TensorFlow's own bindings.
+    "TraceType.cast",  # Takes `casting_context`, as TensorFlow's specs do.
     "TestCase.fail",  # unittest's own, where TensorFlow has absl's.
     "Identity.add_to_tensor",  # These operators take `x`, like the rest, where TensorFlow's call it `mat`.
     "Zeros.add_to_tensor",

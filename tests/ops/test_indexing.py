@@ -75,6 +75,7 @@ CASES = [
         [CUBE, integers(2, 5, high=3)],
         lambda x, i: np.take_along_axis(x, i[:, None], 2),
     ),
+    Case("mask_rows", lambda tf, x: tf.boolean_mask(x, [True, False]), [CUBE], CUBE[:1]),
     Case(
         "gather_last_batch",
         lambda tf, x, i: tf.gather(x, i, batch_dims=-1),

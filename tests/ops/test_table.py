@@ -15,14 +15,12 @@ def op_types(graph):
             yield from op_types(subgraph)
 
 
-def reached(case, differentiated):
-    """The ops of the case and, if it has one not yet `differentiated`, of the derivatives that the table checks."""
+def reached(case):
+    """The ops of the case and of the derivatives that the table checks."""
     graph = trace(functools.partial(case.function, tf), [tf.convert_to_tensor(x) for x in case.inputs])
     sources, outputs = [x for x in graph.arguments if x.dtype.is_floating], graph.outputs
-    new = set(op_types(graph)) - differentiated if sources and case.order else set()
-    differentiated |= new
     with graph.as_default():
-        for _ in range(min(case.order, 2) if new else 0):
+        for _ in range(case.order if sources else 0):
             outputs = [tf.convert_to_tensor(y) for y in outputs if y is not None and y.dtype.is_floating]
             outputs = backprop(list(graph.operations), outputs, list(map(tf.ones_like, outputs)), sources)
     return set(op_types(graph))
@@ -30,8 +28,7 @@ def reached(case, differentiated):
 
 def test_every_compiled_op_has_a_case():
     missing = {op.name for op in registry.all_ops() if not op.host}
-    differentiated = set()
     for case in all_cases().values():
         if not case.raises:
-            missing -= reached(case, differentiated)
+            missing -= reached(case)
     assert not missing, " ".join(sorted(missing))

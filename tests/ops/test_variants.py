@@ -69,6 +69,7 @@ CASES = [
     case("BiasAddV1", {"value": X, "bias": ROW}, np.add, 2),
     case("CheckNumericsV2", {"tensor": X}, X, 1, message="x"),
     case("DeepCopy", {"x": X}, X),
+    case("PlaceholderWithDefault", {"input": X}, X, 1, shape=[None, 3]),
     case("PreventGradient", {"input": X}, X),
     case("InTopK", {"predictions": np.float32([[1, 3, 2], [3, 2, 1]]), "targets": np.int32([2, 2])}, [1, 0], k=2),
     case("InplaceSub", {"x": X, "i": np.int32([1]), "v": ROW[None]}, [X[0], X[1] - ROW]),

@@ -9,6 +9,7 @@ from headrace._src.api.random.generator import (
 from headrace._src.api.random.stateless import (
     Algorithm as Algorithm,
     fold_in as stateless_fold_in,
+    index_shuffle as index_shuffle,
     split as stateless_split,
     stateless_shuffle as stateless_shuffle,
 )

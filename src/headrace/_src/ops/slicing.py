@@ -146,4 +146,6 @@ def select_by_mask(tensor: Tensor, mask: Tensor, axis: Any, name: str | None = N
         shape = sizes.of(tensor) if type(axis) is int else raw.Shape(tensor)
         tensor = raw.Reshape(tensor, sizes.join(shape[:axis], [sizes.count(shape[axis:][:rank])], shape[axis:][rank:]))
         mask = raw.Reshape(mask, [-1])
+    elif tensor.dtype.is_floating:  # So that the gradient is dense, not IndexedSlices.
+        tensor = raw.Reshape(tensor, sizes.of(tensor))
     return raw.GatherV2(tensor, raw.Squeeze(raw.Where(mask), [1]), axis, name=name)

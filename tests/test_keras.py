@@ -220,3 +220,14 @@ def test_loss_scale_falls_until_gradients_are_finite():
 @pytest.mark.parametrize("policy", ["float8_from_float32", "float8_from_mixed_bfloat16"])
 def test_float8_training(policy):
     assert_learns(classifier(layers.Dense(8, dtype=policy)), X, LABELS)
+
+
+def test_a_named_extension_type_survives_json():
+    from keras.src.legacy.saving import json_utils
+
+    class Pair(tf.experimental.ExtensionType):
+        __name__ = "tests.Pair"
+        first: tf.Tensor
+        second: tf.Tensor
+
+    assert json_utils.decode(json_utils.Encoder().encode(Pair([1, 2], 3.0))) == Pair([1, 2], 3.0)

@@ -218,6 +218,7 @@ from headrace._src.api.ragged.arrays import (
     ragged_fill_empty_rows_grad as ragged_fill_empty_rows_grad,
 )
 from headrace._src.api.ragged.tensor import RaggedTensor as RaggedTensor, RaggedTensorSpec as RaggedTensorSpec
+from headrace._src.api.random.stateless import random_index_shuffle as random_index_shuffle
 from headrace._src.api.reductions import (
     argmax as argmax,
     argmin as argmin,

@@ -82,6 +82,10 @@ def _attempt(convert: Callable[[Any], Any], value: Any, path: str, wanted: str) 
         raise TypeError(f"{path}: expected {wanted}, got {type(value).__name__!r}") from error
 
 
+# The specs of the types that set `__name__`, by the name under which files refer to them.
+NAMED_SPECS: dict[str, Any] = {}
+
+
 def _is_dynamic(value: Any) -> bool:
     return isinstance(value, Tensor) or hasattr(type(value), "_type_spec")
 
@@ -245,6 +249,8 @@ class ExtensionType(_Record, Composite):
         inherited = next(vars(base)["Spec"] for base in cls.__mro__[1:] if issubclass(base, ExtensionType))
         bases = (_BatchableSpec,) if batchable and not issubclass(inherited, _BatchableSpec) else (inherited,)
         cls._owner, cls.Spec = cls, type(ExtensionTypeSpec)("Spec", bases, members)  # type: ignore[misc]
+        if "__name__" in own:
+            NAMED_SPECS[f"{own['__name__']}.Spec"] = cls.Spec
 
     @property
     def _type_spec(self) -> Any:

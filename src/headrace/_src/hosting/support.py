@@ -6,6 +6,7 @@ import contextlib
 from typing import Any
 
 import headrace
+from headrace._src.api.extension_type import NAMED_SPECS
 from headrace._src.core.graph import building
 from headrace._src.core.static import static_value
 from headrace._src.tracing.branches import cond
@@ -41,13 +42,18 @@ class Context:
 
 
 def spec_name(cls: type) -> str:
-    """The name under which a built-in TypeSpec is stored."""
+    """The name under which a built-in TypeSpec, or that of a named extension type, is stored."""
+    for name, spec in NAMED_SPECS.items():
+        if spec is cls:
+            return name
     if cls.__name__ not in _SPECS:
         raise ValueError(f"TypeSpec {cls.__module__}.{cls.__name__} has not been registered.")
     return f"tf.{cls.__name__}"
 
 
 def spec_named(name: str) -> Any:
+    if name in NAMED_SPECS:
+        return NAMED_SPECS[name]
     if name.removeprefix("tf.") not in _SPECS:
         raise ValueError(f"No TypeSpec has been registered with name {name!r}")
     return getattr(headrace, name.removeprefix("tf."))

@@ -231,3 +231,11 @@ def test_a_named_extension_type_survives_json():
         second: tf.Tensor
 
     assert json_utils.decode(json_utils.Encoder().encode(Pair([1, 2], 3.0))) == Pair([1, 2], 3.0)
+
+
+def test_a_loaded_function_casts_arrays_to_its_signature(tmp_path):
+    module = tf.Module()
+    module.double = tf.function(lambda x: x * 2, input_signature=[tf.TensorSpec([None])])
+    tf.saved_model.save(module, tmp_path)
+    loaded = tf.saved_model.load(tmp_path)
+    assert [loaded.double(np.array([1.5])).numpy().tolist() for _ in range(2)] == [[3], [3]]

@@ -194,7 +194,7 @@ class PolymorphicFunction:
         summarize((args, kwargs), [], given)
         try:
             concrete, tensors = self._match(args, kwargs)
-        except TypeError:  # An array that the input signature casts to another dtype.
+        except (TypeError, ValueError):  # An array that the signature casts to another dtype.
             return
         places = {id(x): index for index, x in enumerate(given)}
         if all(id(x) in places and x.dtype.is_numpy_compatible for x in tensors) and concrete.graph.outer_graph is None:

@@ -272,3 +272,15 @@ def test_forward_accumulators_nest(wrap):
 def test_a_masked_pole_has_no_gradient(wrap, f):
     masked = derivative(lambda x: tf.where(x > 0, f(x), 0.0))
     close(wrap(masked)(tf.constant([-1.0, 0.0, 4.0])), [0, 0, derivative(f)(tf.constant(4.0))])
+
+
+@both
+def test_a_branchs_gradient_sees_a_counter_as_it_was(wrap):
+    count = tf.Variable(2)
+
+    def scaled(x):
+        y = tf.cond(x > 0, lambda: tf.gather(x * [1.0, 2.0, 3.0, 4.0], count), lambda: x)
+        count.assign_add(1)
+        return y
+
+    assert wrap(derivative(scaled))(tf.constant(1.0)) == 3

@@ -129,6 +129,8 @@ class BackwardGraph(FuncGraph):
 
     def repeats(self, op: Operation) -> bool:
         """Whether to run `op` again here, given that its inputs need not be saved."""
+        if op.type == "ReadVariableOp":  # It may have changed since.
+            return False
         return op.type == "Const" or not any(map(differentiable, op.outputs))
 
     def repeat(self, op: Operation) -> Sequence[Any]:

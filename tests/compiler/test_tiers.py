@@ -47,9 +47,9 @@ def test_heavy_work_is_compiled_at_once(counts):
 
 
 def test_a_recurrent_gradient_with_an_unknown_batch_is_one_call(counts):
-    weights = tf.Variable(np.eye(5, dtype=np.float32) * 0.5)
+    weights = tf.Variable(np.eye(40, dtype=np.float32) * 0.5)
 
-    @tf.function(input_signature=[tf.TensorSpec([None, None, 5])])
+    @tf.function(input_signature=[tf.TensorSpec([None, None, 40])])
     def step(xs):
         with tf.GradientTape() as tape:
             state, outputs = tf.zeros_like(xs[0]), tf.TensorArray(tf.float32, tf.shape(xs)[0])
@@ -59,7 +59,7 @@ def test_a_recurrent_gradient_with_an_unknown_batch_is_one_call(counts):
             loss = tf.reduce_sum(outputs.stack() ** 2)
         return tape.gradient(loss, weights)
 
-    xs = tf.random.stateless_normal([7, 3, 5], [1, 2])
+    xs = tf.random.stateless_normal([7, 3, 40], [1, 2])
     assert settled(counts, lambda xs: step(xs) if tf.inside_function() else step.python_function(xs), xs) == (1, 0)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from headrace._src import prims as p
 from headrace._src.base import errors
+from headrace._src.compiler.deferred_sums import DeferredSums
 from headrace._src.core.tensor import Opaque
 from headrace._src.prims.ir import BOOL, Array, Block, NotStatic, Value, current, lift, lower
 from headrace._src.runtime.stacked import Stacked, Unsupported, is_native
@@ -111,12 +112,15 @@ class _Variable:
 
 def _step_of(param: Value, result: Value) -> int | None:
     """n, if `result` is the integer scalar `param + n`."""
-    if result is param:
-        return 0 if param.dtype.kind == "i" and not param.ndim else None
-    if result.prim in ("add", "subtract") and result.operands[1].prim == "const" and not result.ndim:
-        rest = _step_of(param, result.operands[0])
-        return None if rest is None else rest + int(result.operands[1]) * (1 if result.prim == "add" else -1)
-    return None
+    step = 0
+    while result.prim in ("add", "subtract") and result.operands[1].prim == "const" and _is_count(result):
+        step += int(result.operands[1]) * (1 if result.prim == "add" else -1)
+        result = result.operands[0]
+    return step if result is param and _is_count(param) else None
+
+
+def _is_count(x: Value) -> bool:
+    return x.dtype.kind == "i" and not x.ndim
 
 
 def _progression(x: Array, body: Block, firsts: Sequence[Value]) -> tuple[int, int] | None:
@@ -208,11 +212,13 @@ def _loop(trace: Any, inputs: list[Any], *, cond: Any, body: Any, **_: Any) -> l
         index, length = (_progression(x, block, firsts) for x in trace.assumed_equal.pop())
         if index is None or index != length:
             raise Unsupported("it grows a list other than by one item at its end")
+    sums = DeferredSums(trace, test, block, firsts, (most or 0) if exact else 0)
     node = trace.append("while", firsts, (), BOOL, blocks=(test, block), trips=most)
     finals: list[Array] = _results(trace, node, firsts)
     for at, (first, param, result) in enumerate(zip(firsts, block.params, block.results)):
         if exact and most is not None and first.prim == "const" and (step := _step_of(param, result)) is not None:
             finals[at] = np.array(int(first) + step * most).astype(first.dtype)
+    sums.finish(finals)
     leaves = iter(finals)
     outputs = [variable.rebuilt(value, leaves) for variable, value in zip(everything, entering)]
     trace.cells = {**before, **dict(zip(cells, outputs[len(inputs) :]))}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _SMALL_BYTES = 1 << 16  # A graph with less input than this, and no loop, is not looked at until it recurs.
 _MAX_DIRECT = 64
 _finding = threading.RLock()
+os.register_at_fork(after_in_child=_finding._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Executor:

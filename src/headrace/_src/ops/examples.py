@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -24,12 +25,12 @@ def _messages(kind: str, serialized: np.ndarray) -> list[Any]:
 
     from headrace._src.protos import example
 
-    parse = getattr(example, kind).FromString
+    parse = getattr(example, "RawExample" if kind == "Example" else kind).FromString
     messages: list[Any] = []
     try:
-        for record in serialized.flat:
-            messages.append(parse(record))
+        messages.extend(map(parse, serialized.flat))
     except DecodeError:
+        record = serialized.flat[len(messages)]
         raise ValueError(f"Could not parse example input {len(messages)} as a {kind}: {record!r:.80}") from None
     return messages
 
@@ -45,8 +46,42 @@ def _lists(features: Sequence[Any], key: str, dtype: np.dtype) -> Rows:
         found = None if feature is None else feature.WhichOneof("kind")
         if found is not None and found != wanted:
             raise ValueError(f"Key: {key}, Index: {len(rows)}. Data types don't match: expected {wanted}, has {found}.")
-        rows.append(found and getattr(feature, wanted).value[:])
+        values = found and getattr(feature, wanted)
+        rows.append(_floats(values, key) if type(values) is bytes else found and values.value[:])
     return rows
+
+
+def _floats(encoded: bytes, key: str) -> list[float]:
+    from google.protobuf.message import DecodeError
+
+    from headrace._src.protos.example import FloatList
+
+    try:
+        return FloatList.FromString(encoded).value[:]
+    except DecodeError:
+        raise ValueError(f"Key: {key}. Could not parse its floats: {encoded!r:.80}") from None
+
+
+@functools.lru_cache(256)
+def _packed_header(count: int) -> bytes:
+    """What comes before the values in a FloatList of `count`."""
+    from headrace._src.protos.example import FloatList
+
+    return FloatList(value=np.zeros(count, np.float32)).SerializeToString()[: -4 * count]
+
+
+def _packed_floats(features: Sequence[Any], shape: Sequence[int]) -> np.ndarray | None:
+    """All the rows at once, if each has just the floats to fill `shape`, encoded in the usual way."""
+    size = math.prod(shape)
+    encoded = [b"" if feature is None else feature.float_list for feature in features]
+    if not size or not encoded or type(encoded[0]) is not bytes or len(encoded[0]) < 4 * size:
+        return None
+    header = _packed_header(size)
+    length = len(header) + 4 * size
+    values = [row[len(header) :] for row in encoded if len(row) == length and row.startswith(header)]
+    if len(values) < len(encoded):
+        return None
+    return np.frombuffer(b"".join(values), "<f4").astype(np.float32).reshape(len(values), *shape)
 
 
 def _flat(rows: Rows, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
@@ -86,7 +121,10 @@ def _fixed(rows: Rows, key: str, shape: Sequence[int], dtype: np.dtype, default:
     return np.fromiter(filled, dtype, len(filled)).reshape(len(rows), *shape)
 
 
-def _dense(rows: Rows, key: str, shape: Any, default: np.ndarray) -> np.ndarray:
+def _dense(features: Sequence[Any], key: str, shape: Any, default: np.ndarray) -> np.ndarray:
+    if is_known(shape) and default.dtype.kind == "f" and (packed := _packed_floats(features, shape)) is not None:
+        return packed
+    rows = _lists(features, key, default.dtype)
     if is_known(shape):
         return _fixed(rows, key, shape, default.dtype, default)
     values, lengths = _flat(rows, default.dtype)
@@ -111,7 +149,7 @@ def _features(
     sparse = [_flat(rows(key, x.numpy), x.numpy) for key, x in zip(sparse_keys, sparse_types, strict=True)]
     ragged = [_flat(rows(key, x.numpy), x.numpy) for key, x in zip(ragged_keys, ragged_types, strict=True)]
     described = zip(dense_keys, dense_shapes, defaults, strict=True)
-    dense = [_dense(rows(key, default.dtype), key, shape, default) for key, shape, default in described]
+    dense = [_dense([each.get(key) for each in maps], key, shape, default) for key, shape, default in described]
     return [
         *(np.ascontiguousarray(_positions(lengths)[:, first:]) for _, lengths in sparse),
         *(values for values, _ in sparse),

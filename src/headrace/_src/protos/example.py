@@ -14,6 +14,10 @@ _TYPES = define(
         "FeatureLists": "feature_list=1:string>FeatureList",
         "Example": "features=1:Features",
         "SequenceExample": "context=1:Features feature_lists=2:FeatureLists",
+        # The same records with their floats left encoded, for the parsing ops, which hand those to NumPy.
+        "RawFeature": "kind.bytes_list=1:BytesList kind.float_list=2:bytes kind.int64_list=3:Int64List",
+        "RawFeatures": "feature=1:string>RawFeature",
+        "RawExample": "features=1:RawFeatures",
     },
 )
 __getattr__ = lookup(__name__, _TYPES)

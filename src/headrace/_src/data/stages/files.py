@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -61,6 +62,20 @@ class Reader(Stage):
                 raise StopIteration
             self.path = os.fsdecode(self.plan.filenames[self.opened])
             self.opened, self.number, self.records = self.opened + 1, 0, self.read()
+
+    def read_into(self, elements: list[Element], count: int) -> None:
+        goal = len(elements) + count
+        while len(elements) < goal and (element := next(self, None)) is not None:
+            elements.append(element)
+            try:
+                with translated(self.path):
+                    for record in itertools.islice(self.records, goal - len(elements)):
+                        self.number += 1
+                        element = self.element(record)
+                        element.place = self.path, self.unit, self.number
+                        elements.append(element)
+            except errors.OpError as error:
+                raise (error if error.located else self.plan.origin.explain(error)) from None
 
 
 @stage(f"TFRecordDataset({_FILES})", typed="", vectors="filenames")

@@ -12,7 +12,7 @@ from tools import public_api
 PAGE = Path(__file__).parents[1] / "docs" / "compatibility.md"
 START, END = "<!-- coverage:start -->", "<!-- coverage:end -->"
 OWN_ROWS = ("tf.compat.v1", "tf.data.experimental", "tf.experimental.dtensor", "tf.experimental.numpy")
-MOST_LISTED = 12
+MOST_LISTED = 8
 
 
 def namespace(path: str) -> str:
@@ -40,7 +40,7 @@ def main(tensorflow_python: str) -> None:
     """Counts the names of the TensorFlow that this Python has."""
     command = [tensorflow_python, public_api.__file__, "tensorflow"]
     theirs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    counts = table(set(theirs), {path for path, _ in public_api.names(headrace)})
+    counts = table(set(theirs), {path for path in theirs if public_api.has(headrace, path)})
     page = PAGE.read_text(encoding="utf-8")
     PAGE.write_text(f"{page[: page.index(START)]}{START}\n{counts}\n{page[page.index(END) :]}", encoding="utf-8")
 

@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import functools
 import importlib
 import inspect
 import json
@@ -26,7 +27,7 @@ def names(tf: Any) -> Iterator[tuple[str, Any]]:
         path, module = queue.popleft()
         lazy = [child.name for child in pkgutil.iter_modules(getattr(module, "__path__", []))]
         for name in sorted({*dir(module), *vars(module), *(lazy if tf.__name__ == "headrace" else ())}):
-            repeats = name == "v2" or name == "v1" and path != "tf.compat"
+            repeats = name == "v2" or name == "v1" and (path != "tf.compat" or tf.__name__ == "headrace")
             if name.startswith("_") or repeats or name in _OTHER_PROJECTS and path == "tf" or name == "keras":
                 continue
             value = getattr(module, name)
@@ -34,6 +35,20 @@ def names(tf: Any) -> Iterator[tuple[str, Any]]:
                 yield f"{path}.{name}", value
             elif type(value).__name__ != "KerasLazyLoader" and _is_namespace(value):
                 queue.append((f"{path}.{name}", value))
+
+
+def has(tf: Any, path: str) -> bool:
+    """Whether the name can be reached. Some, such as those of `tf.compat.v1`, are made only when asked for."""
+    try:
+        resolve(tf, path)
+    except AttributeError:
+        return False
+    return True
+
+
+def resolve(tf: Any, path: str) -> Any:
+    """The value at a path that begins with `tf`."""
+    return functools.reduce(getattr, path.split(".")[1:], tf)
 
 
 def _default(value: Any) -> Any:

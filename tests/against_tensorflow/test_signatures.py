@@ -56,6 +56,8 @@ def op_problems(ours, theirs):
     for attr in ours.attrs:
         if attr.name not in theirs["attrs"]:
             yield f"TensorFlow has no attr {attr.name}"
+        elif theirs["attrs"][attr.name] == ("shape", None) and attr.kind == "Shape":
+            continue  # None is both an unknown shape and a missing attr, so an op that takes one must default to it.
         elif attr.kind in KINDS and (got := (KINDS[attr.kind], plain(attr))) != theirs["attrs"][attr.name]:
             yield f"{attr.name} is {got}, not {theirs['attrs'][attr.name]}"
 
@@ -83,19 +85,29 @@ def test_functions_have_tensorflows_signatures(observed):
         theirs = observed["api"].get(path)
         if ours is None or theirs is None:
             continue
-        if path.startswith(("tf.raw_ops.", "tf.compat.v1.raw_ops.")):  # Keywords only; the OpDefs hold the defaults.
+        if path.startswith("tf.raw_ops."):  # Keywords only; the OpDefs hold the defaults.
             ours, theirs = (sorted([name, "<required>"] for name, _ in each) for each in (ours, theirs))
         if ours != theirs and theirs[-1:] != [["**", "<required>"]]:  # We may spell out the keywords it takes.
             problems.append(f"{path}({text(ours)}), not ({text(theirs)})")
     report(problems)
 
 
-def test_methods_take_tensorflows_arguments(observed):
-    problems = []
-    for path, ours in public_api.describe_members(headrace).items():
-        theirs = observed["members"].get(path)
-        if ours is not None and theirs is not None and not path.endswith(UNLIKE_METHODS):
-            got, wanted = (list(takewhile(str.isidentifier, dict(each))) for each in (ours, theirs))
+def unlike_arguments(described, observed):
+    """Yields each function that does not take TensorFlow's arguments by their names and in their order."""
+    for path, ours in described.items():
+        if ours is not None and observed.get(path) is not None:
+            got, wanted = (list(takewhile(str.isidentifier, dict(each))) for each in (ours, observed[path]))
             if got[: len(wanted)] != (wanted[: len(got)] if len(got) < len(ours) else wanted):
-                problems.append(f"{path}{got}, not {wanted}")
-    report(problems)
+                yield f"{path}({', '.join(got)}), not ({', '.join(wanted)})"
+
+
+def test_methods_take_tensorflows_arguments(observed):
+    members = public_api.describe_members(headrace)
+    methods = {path: listed for path, listed in members.items() if not path.endswith(UNLIKE_METHODS)}
+    report(list(unlike_arguments(methods, observed["members"])))
+
+
+def test_old_functions_take_tensorflows_arguments(observed):
+    paths = [path for path in observed["api"] if path.startswith("tf.compat.v1.") and ".raw_ops." not in path]
+    found = {path: public_api.resolve(headrace, path) for path in paths if public_api.has(headrace, path)}
+    report(list(unlike_arguments({path: public_api.parameters(x) for path, x in found.items()}, observed["api"])))

@@ -18,7 +18,6 @@ from headrace._src.core.state import state
 
 tf: Any = headrace
 Features = dict[str, Any]
-_column = dataclasses.dataclass(frozen=True)
 
 
 def _feature(features: Features, key: str) -> Any:
@@ -73,7 +72,7 @@ class _Derived(Column):
         return self._source.parse_example_spec
 
 
-@_column
+@dataclasses.dataclass(frozen=True)
 class NumericColumn(Column):
     key: str
     shape: tuple[int, ...]
@@ -95,7 +94,7 @@ class NumericColumn(Column):
         return tf.cast(x if self.normalizer_fn is None else self.normalizer_fn(x), dtypes.float32)
 
 
-@_column
+@dataclasses.dataclass(frozen=True)
 class BucketizedColumn(_Derived):
     source_column: NumericColumn
     boundaries: tuple[float, ...]
@@ -134,7 +133,7 @@ class _Categorical(Column):
         return x.with_values(self._lookup(tf.cast(x.values, dtypes.int64) if x.dtype.is_integer else x.values)), None
 
 
-@_column
+@dataclasses.dataclass(frozen=True)
 class HashedCategoricalColumn(_Categorical):
     key: str
     hash_bucket_size: int
@@ -148,7 +147,7 @@ class HashedCategoricalColumn(_Categorical):
         return raw.StringToHashBucketFast(raw.AsString(values) if self.dtype.is_integer else values, self.num_buckets)
 
 
-@_column
+@dataclasses.dataclass(frozen=True)
 class IdentityCategoricalColumn(_Categorical):
     key: str
     num_buckets: int
@@ -182,7 +181,7 @@ class _Vocabulary(_Categorical):
         return (self._eager_table if outermost(state.graph) is None else self._table()).lookup(values)
 
 
-@_column
+@dataclasses.dataclass(frozen=True)
 class VocabularyListCategoricalColumn(_Vocabulary):
     key: str
     vocabulary_list: tuple[Any, ...]
@@ -199,7 +198,7 @@ class VocabularyListCategoricalColumn(_Vocabulary):
         return tf.lookup.KeyValueTensorInitializer(self.vocabulary_list, ids, dtype, dtypes.int64)
 
 
-@_column
+@dataclasses.dataclass(frozen=True)
 class VocabularyFileCategoricalColumn(_Vocabulary):
     key: str
     vocabulary_file: Any
@@ -217,7 +216,7 @@ class VocabularyFileCategoricalColumn(_Vocabulary):
         return tf.lookup.TextFileInitializer(self.vocabulary_file, dtype, line, "int64", number, self.vocabulary_size)
 
 
-@_column
+@dataclasses.dataclass(frozen=True)
 class WeightedCategoricalColumn(_Derived):
     categorical_column: Any
     weight_feature_key: str
@@ -241,7 +240,7 @@ class WeightedCategoricalColumn(_Derived):
         return self._source.ids(features)[0], tf.cast(_sparse(weights, 0), dtypes.float32)
 
 
-@_column
+@dataclasses.dataclass(frozen=True)
 class CrossedColumn(Column):
     keys: tuple[Any, ...]
     hash_bucket_size: int
@@ -271,7 +270,7 @@ class CrossedColumn(Column):
         return tf.sparse.cross_hashed([ids for ids, _ in parts], self.hash_bucket_size, self.hash_key), None
 
 
-@_column
+@dataclasses.dataclass(frozen=True)
 class IndicatorColumn(_Derived):
     categorical_column: Any
     _suffix = "_indicator"
@@ -288,7 +287,7 @@ class IndicatorColumn(_Derived):
         return tf.scatter_nd(places, amounts, tf.concat([ids.dense_shape[:-1], [size]], 0))
 
 
-@_column
+@dataclasses.dataclass(frozen=True)
 class EmbeddingColumn(_Derived):
     categorical_column: Any
     dimension: int
@@ -313,7 +312,7 @@ class EmbeddingColumn(_Derived):
         return tf.nn.safe_embedding_lookup_sparse(table, ids, weights, self.combiner, max_norm=self.max_norm)
 
 
-@_column
+@dataclasses.dataclass(frozen=True)
 class SequenceCategoricalColumn(_Derived):
     categorical_column: Any
     _suffix = ""
@@ -326,7 +325,7 @@ class SequenceCategoricalColumn(_Derived):
         raise ValueError(f"{self.name} is a sequence column, which input_layer and linear_model do not take.")
 
 
-@_column
+@dataclasses.dataclass(frozen=True)
 class SequenceNumericColumn(Column):
     key: str
     shape: tuple[int, ...]
@@ -502,12 +501,15 @@ def embedding_column(
 
 def shared_embeddings(
     categorical_columns: Any, dimension: int, combiner: str = "mean", initializer: Any = None,
-    shared_embedding_collection_name: str | None = None, *args: Any, **kwargs: Any,
+    shared_embedding_collection_name: str | None = None, ckpt_to_load_from: Any = None,
+    tensor_name_in_ckpt: Any = None, max_norm: Any = None, trainable: bool = True,
+    use_safe_embedding_lookup: bool = True,
 ) -> list[EmbeddingColumn]:  # fmt: skip
     """An `embedding_column` for each of the columns, all with one table."""
     if state.graph is None:
         raise RuntimeError("shared_embedding_columns are not supported when eager execution is enabled.")
-    columns = [embedding_column(x, dimension, combiner, initializer, *args, **kwargs) for x in categorical_columns]
+    options = ckpt_to_load_from, tensor_name_in_ckpt, max_norm, trainable, use_safe_embedding_lookup
+    columns = [embedding_column(x, dimension, combiner, initializer, *options) for x in categorical_columns]
     name = "_".join([*sorted(x.name for x in categorical_columns), "shared_embedding"])
     _require(len({x.num_buckets for x in categorical_columns}) == 1, "The columns must have equal num_buckets.", name)
     return [dataclasses.replace(x, shared_name=shared_embedding_collection_name or name) for x in columns]

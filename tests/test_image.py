@@ -47,7 +47,7 @@ def test_animation():
 def test_jpeg():
     contents = tf.io.encode_jpeg(SMOOTH)
     whole = tf.io.decode_jpeg(contents).numpy()
-    assert_allclose(whole.astype(int), SMOOTH, atol=2)
+    assert_allclose(tf.io.decode_jpeg(contents, dct_method="INTEGER_ACCURATE").numpy().astype(int), SMOOTH, atol=2)
     assert tf.io.is_jpeg(contents) and not tf.io.is_jpeg(saved("PNG"))
     assert_array_equal(tf.io.extract_jpeg_shape(contents), SMOOTH.shape)
     assert tf.io.decode_jpeg(contents, channels=1, ratio=4).shape == (6, 4, 1)
@@ -145,3 +145,23 @@ def test_speech_features():
     # A gain moves only the first coefficient.
     quiet, loud = (tf.raw_ops.Mfcc(spectrogram=spectrum * 0 + n**2, sample_rate=8000) for n in (1, 2))
     assert_allclose((loud - quiet)[0, 0], [np.log(2) * 80**0.5] + [0] * 12, atol=1e-4)
+
+
+def test_jpeg_transforms_differ_slightly_and_the_accurate_one_is_pillows():
+    contents = saved("JPEG")
+    accurate = tf.io.decode_jpeg(contents, dct_method="INTEGER_ACCURATE").numpy()
+    assert_array_equal(accurate, np.asarray(Image.open(io.BytesIO(contents))))
+    assert 0 < np.abs(tf.io.decode_jpeg(contents).numpy().astype(int) - accurate).max() <= 6
+
+
+def test_jpeg_with_stray_bytes_or_in_cmyk():
+    contents = saved("JPEG", SMOOTH)
+    for other in (contents[:20] + b"\0\0" + contents[20:], saved("JPEG", SMOOTH, "CMYK")):
+        assert_allclose(tf.io.decode_jpeg(other, 3).numpy().astype(int), SMOOTH, atol=12)
+
+
+def test_jpeg_that_claims_to_be_huge():
+    contents = saved("JPEG")
+    at = contents.index(b"\xff\xc0") + 5
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Invalid image data"):
+        tf.io.decode_jpeg(contents[:at] + b"\x7f\x00\x7f\x00" + contents[at + 4 :])

@@ -1,4 +1,4 @@
-"""Image files to pixels and back, through Pillow. As in TensorFlow, each decoder takes any of the formats."""
+"""Image files to pixels and back, through Pillow and simplejpeg. As in TensorFlow, each decoder takes any format."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from headrace._src.ops import shapes
 from headrace._src.prims import Array
 
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
+_MOST_PLAIN_PIXELS = 1 << 26  # Past this, Pillow decides whether the size is believable.
 _GRAY = np.array([9797, 19234, 3737], np.uint32)  # In 32768ths, as libpng weighs red, green and blue.
 
 
@@ -74,15 +75,29 @@ def _with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
     return np.concatenate([color, opaque if present % 2 else pixels[..., -1:]], -1)
 
 
-def _decode(
-    contents: bytes,
-    channels: int,
-    dtype: DType = dtypes.uint8,
-    frames: bool = False,
-    ratio: int = 1,
-    fancy: bool = True,
-) -> np.ndarray:
-    """With `frames`, a format that can be animated gets a leading axis."""
+def _plain_jpeg(contents: bytes, channels: int, ratio: int, fancy: bool, accurate: bool) -> np.ndarray | None:
+    """A flawless gray or colour JPEG; None for any other file.
+
+    Pillow cannot pair the quick transform with smooth colour, as TensorFlow does by default. This also
+    takes half of its time, and lets other threads run throughout.
+    """
+    if not contents.startswith(b"\xff\xd8") or channels == 4:
+        return None
+    import simplejpeg
+
+    try:
+        height, width, space, _ = simplejpeg.decode_jpeg_header(contents)
+        if space in ("CMYK", "YCCK") or height * width > _MOST_PLAIN_PIXELS:
+            return None
+        return simplejpeg.decode_jpeg(
+            contents, "GRAY" if channels == 1 or not channels and space == "Gray" else "RGB", not accurate, not fancy,
+            *((-(-height // ratio), -(-width // ratio)) if ratio > 1 else ()),
+        )  # fmt: skip
+    except ValueError:  # Pillow reads past small flaws, and explains the others.
+        return None
+
+
+def _any_format(contents: bytes, channels: int, frames: bool, ratio: int, fancy: bool) -> np.ndarray:
     from PIL import ImageSequence
 
     with _opened(contents) as image:
@@ -101,7 +116,18 @@ def _decode(
                 pixels = np.asarray(image.convert(mode))
         else:
             pixels = _still(image, contents)
-        pixels, widening = _with_channels(pixels, channels), 257 if image.format == "PNG" else 256
+        return _with_channels(pixels, channels)
+
+
+def _decode(
+    contents: bytes, channels: int, dtype: DType = dtypes.uint8, frames: bool = False, ratio: int = 1,
+    fancy: bool = True, accurate: bool = False,
+) -> np.ndarray:  # fmt: skip
+    """With `frames`, a format that can be animated gets a leading axis."""
+    pixels = _plain_jpeg(contents, channels, ratio, fancy, accurate)
+    if pixels is None:
+        pixels = _any_format(contents, channels, frames, ratio, fancy)
+    widening = 257 if contents.startswith(b"\x89PNG") else 256
     if dtype is dtypes.float32:
         return pixels * np.float32(1 / np.iinfo(pixels.dtype).max)
     if pixels.dtype == dtype.numpy:
@@ -162,7 +188,7 @@ def _decode_jpeg(
     data = contents.item()
     if try_recover_truncated and acceptable_fraction < 1 and data.startswith(b"\xff\xd8"):
         data += b"\xff\xd9"  # With an end marker, the decoder fills in what is missing.
-    pixels = _decode(data, channels, ratio=ratio, fancy=fancy_upscaling)
+    pixels = _decode(data, channels, ratio=ratio, fancy=fancy_upscaling, accurate=dct_method == "INTEGER_ACCURATE")
     for window in crop_window:
         top, left, height, width = window.tolist()
         pixels = pixels[top : top + height, left : left + width]

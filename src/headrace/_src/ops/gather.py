@@ -50,6 +50,8 @@ def _select_rows_gradient(op: Record, dy: Tensor) -> Any:
 
 @op("SelectV2(condition: bool, t: T, e: T) -> output: T", shape=shapes.broadcasting)
 def select(condition: Array, t: Array, e: Array) -> Array:
+    if not condition.ndim and t.shape == e.shape and not p.traced(condition):
+        return t if condition else e
     return p.select(condition, t, e)
 
 

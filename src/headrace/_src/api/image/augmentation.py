@@ -15,6 +15,7 @@ from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import raw
 from headrace._src.core.tensor import Tensor
+from headrace._src.tracing.branches import cond
 
 Sampler = Callable[..., Tensor]
 
@@ -48,7 +49,7 @@ def _quality(sample: Sampler, lowest: int, highest: int) -> Tensor:
 def _flip(sample: Sampler, image: Any, axis: int) -> Tensor:
     x = as_images(image)
     if x.ndim == 3:
-        return raw.SelectV2(sample(()) < 0.5, raw.ReverseV2(x, (axis,)), x)
+        return cond(sample(()) < 0.5, lambda: raw.ReverseV2(x, (axis,)), lambda: x)
     return raw.SelectV2(sample([raw.Shape(x)[0], 1, 1, 1]) > 0.5, raw.ReverseV2(x, (axis,)), x)
 
 

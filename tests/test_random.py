@@ -165,3 +165,23 @@ def test_candidate_samplers(tmp_path):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("largest", [0, 1, 9, 64, 1000])
+def test_index_shuffle_is_a_permutation_however_it_is_asked_for(largest):
+    shuffle, indices = tf.random.experimental.index_shuffle, np.arange(largest + 1)
+    order = shuffle(indices, [1, 2], largest).numpy()
+    assert sorted(order) == list(indices)
+    assert shuffle(largest // 2, [1, 2], largest) == order[largest // 2]
+    mixed = tf.function(shuffle)([0, largest, 5], [[1, 2], [1, 2], [3, 4]], [largest, largest, 7]).numpy()
+    assert list(mixed) == [order[0], order[-1], shuffle(5, [3, 4], 7)]
+    assert largest < 9 or (order != shuffle(indices, [1, 3], largest).numpy()).any()
+
+
+def test_index_shuffle_is_even_and_checks_its_input():
+    seeds = np.stack([np.arange(500), np.zeros(500, int), np.ones(500, int)], 1)
+    assert np.abs(np.bincount(tf.random_index_shuffle(0, seeds, 4)) - 100).max() < 35
+    assert 0 <= tf.random_index_shuffle(np.int64(3), [1, 2, 3], 2**63 - 1) != 3
+    for index, seed, largest in [(10, [1, 2], 9), (-1, [1, 2], 9), (1, [1, 2, 3], 9), ([1, 2], [1, 2], [3, 4, 5])]:
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            tf.random.experimental.index_shuffle(index, seed, largest)

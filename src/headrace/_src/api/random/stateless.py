@@ -164,3 +164,15 @@ def fold_in(seed: Any, data: Any, alg: Any = "auto_select") -> Tensor:
     """Makes a new seed from a seed and an integer."""
     data = convert_to_tensor(data)
     return raw.Pack([stateless_uniform((), seed, None, None, data.dtype, alg=alg), data])
+
+
+def index_shuffle(index: Any, seed: Any, max_index: Any) -> Tensor:
+    """Where `index` goes in a random permutation of [0, max_index]. Each argument may be one for each result."""
+    seed = convert_to_tensor(seed)
+    padded = raw.PadV2(seed, [[0, 0], [1, 0]] if seed.ndim == 2 else [[1, 0]], 1)
+    return raw.RandomIndexShuffle(index, padded, max_index)
+
+
+def random_index_shuffle(index: Any, seed: Any, max_index: Any, rounds: int = 4, name: str | None = None) -> Tensor:
+    """`tf.random.experimental.index_shuffle` for a seed of three integers."""
+    return raw.RandomIndexShuffle(index, seed, max_index, rounds, name)

@@ -147,3 +147,27 @@ def test_graph_mode_reaches_every_thread():
         tf.enable_v2_behavior()
     assert tf.executing_eagerly()
     assert tf.get_default_session() is None
+
+
+def test_an_op_joins_the_graph_of_its_inputs(sess):
+    with tf.Graph().as_default() as other:
+        v = tf.Variable(1)
+    v += 1
+    session = tf.Session(graph=other)
+    session.run(other.get_operation_by_name("Variable/Assign"))
+    assert session.run(v) == 2
+    with pytest.raises(ValueError, match="same graph"):
+        v + tf.placeholder(tf.int32)
+
+
+class TestCaseInAGraph(tf.test.TestCase):
+    def test_sessions(self):
+        with tf.Graph().as_default():
+            v, x = tf.Variable([3, 0]), tf.placeholder(tf.int32)
+            self.evaluate(v.initializer)
+            with self.cached_session():
+                self.assertAllEqual(tf.sparse.from_dense(v).eval().values, [3])
+                with self.assertRaises(tf.errors.InvalidArgumentError):
+                    tf.debugging.assert_shapes([(x, [3])]).run({x: [1]})
+            with self.session() as session:
+                self.assertFalse(session.run(v.is_initialized()))

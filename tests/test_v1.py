@@ -63,6 +63,8 @@ PICTURE = np.arange(4, dtype=np.float32).reshape(1, 2, 2, 1)
         (lambda: tf.nn.max_pool(PICTURE, [1, 2, 2, 1], [1] * 4, "VALID"), [[[[3]]]]),
         (lambda: tf.nn.embedding_lookup([tf.constant([0, 2]), tf.constant([1, 3])], [1, 2]), [1, 2]),
         (lambda: tf.nn.fused_batch_norm(PICTURE, [1.0], [0.0])[1], [1.5]),
+        (lambda: tf.round(tf.exp(tf.nn.ctc_loss(tf.sparse.from_dense([[1]]), np.zeros((1, 1, 3), "f"), [1]))), [3]),
+        (lambda: tf.nn.ctc_beam_search_decoder(9 * np.eye(2, dtype="f")[[[0], [1], [0]]], [3])[0][0].values, [0]),
         (lambda: tf.image.resize_images(PICTURE[0], [1, 4])[0, :, 0], [0, 0.5, 1, 1]),
         (lambda: tf.initializers.identity(2.0)([2, 2]), [[2, 0], [0, 2]]),
         (lambda: tf.round(tf.norm(tf.orthogonal_initializer(3.0)([2, 5]), axis=1)), [3, 3]),

@@ -185,3 +185,27 @@ def test_feature_columns(sess):
     for bad in (lambda: fc.input_layer(features, [pet]), lambda: fc.bucketized_column(age, [2, 1])):
         with pytest.raises(ValueError, match=r"dense|sorted"):
             bad()
+
+
+def test_queue_pipelines(sess, tmp_path):
+    (tmp_path / "lines.txt").write_bytes(b"\xef\xbb\xbfheader\r\na b\r\nc\r\nd\r\n")
+    with tf.io.TFRecordWriter(str(tmp_path / "records")) as writer:
+        writer.write(b"one")
+    names = train.string_input_producer(train.match_filenames_once(str(tmp_path / "*.txt")), num_epochs=1)
+    words = tf.string_split([tf.TextLineReader(1).read(names)[1]]).values
+    padded = train.batch([words], 2, dynamic_pad=True, allow_smaller_final_batch=True)
+    (number,) = train.slice_input_producer([np.arange(20)], 1, shuffle=False)
+    shuffled = train.shuffle_batch({"n": number}, 20, 30, 10, seed=1)["n"]
+    records = train.string_input_producer([str(tmp_path / "records")])
+    others = tf.TFRecordReader().read(records)[1], tf.WholeFileReader().read(records)[1]
+    start(sess)
+    coordinator = train.Coordinator()
+    train.start_queue_runners(coord=coordinator)
+    assert [sess.run(padded).tolist() for _ in range(2)] == [[[b"a", b"b"], [b"c", b""]], [[b"d"]]]
+    with pytest.raises(tf.errors.OutOfRangeError):
+        sess.run(padded)
+    order = sess.run(shuffled).tolist()
+    assert sorted(order) == list(range(20)) != order
+    assert sess.run(others) == (b"one", (tmp_path / "records").read_bytes())
+    coordinator.request_stop()
+    coordinator.join()

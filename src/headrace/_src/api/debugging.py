@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace._src.api.effects import group
 from headrace._src.base import dtypes, errors, source
 from headrace._src.base.tensor_shape import TensorShape
 from headrace._src.core.conversion import convert_all, convert_to_tensor
@@ -195,6 +196,7 @@ def assert_shapes(
     `...` any further axes, and anything else a name that must stand for the same size throughout.
     """
     named: dict[Any, tuple[Any, str]] = {}
+    version = getattr(state.graph, "version", 0)
     for value, sizes in shapes.items() if isinstance(shapes, dict) else shapes:
         if sizes is None or isinstance(sizes, TensorShape) and sizes.rank is None:
             continue
@@ -229,7 +231,7 @@ def assert_shapes(
                 Assert(raw.Equal(raw.Cast(wanted, dtypes.int32), actual), shown, summarize, name)
             elif wanted != actual:
                 raise ValueError(f"{text} {wanted}.  Received size {actual}, shape {x.shape}")
-    return raw.NoOp(name=name)
+    return state.graph and group(state.graph.effects_since(version), name=name)
 
 
 def assert_scalar(tensor: Any, message: Any = None, name: str | None = None) -> None:

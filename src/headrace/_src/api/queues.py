@@ -1,4 +1,4 @@
-"""tf.queue.FIFOQueue and tf.CriticalSection, for programs with several threads."""
+"""tf.queue and tf.CriticalSection, for programs with several threads."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from headrace._src.base.tensor_shape import TensorShape
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import raw
 from headrace._src.core.static import static_value
+from headrace._src.ops.random.streams import get_seed
 from headrace._src.tracing.scopes import init_scope
 
 
@@ -84,6 +85,20 @@ class QueueBase:
         return raw.QueueSizeV2(self.queue_ref, name=name)
 
 
+def _parts(op: str, dtypes: Any, shapes: Any, names: Any, shared_name: Any, *attrs: Any, name: str) -> tuple[Any, ...]:
+    """Makes a queue's handle, and returns the arguments of QueueBase."""
+    _unshared(shared_name)
+    dtypes = list(map(as_dtype, _listed(dtypes)))
+    if shapes is not None:
+        one = isinstance(shapes, TensorShape) or all(size is None or isinstance(size, int) for size in shapes)
+        shapes = list(map(TensorShape, [shapes] if one else shapes))
+        if not all(x.rank is not None if op.startswith("Padding") else x.is_fully_defined() for x in shapes):
+            raise ValueError(f"All shapes must be fully defined, or for a padding queue have a rank: {shapes}")
+    with init_scope():
+        handle = getattr(raw, op)(dtypes, shapes or (), *attrs, name=name)
+    return dtypes, shapes, None if names is None else _listed(names), handle
+
+
 class FIFOQueue(QueueBase):
     """A queue that gives elements back in the order they came."""
 
@@ -91,16 +106,30 @@ class FIFOQueue(QueueBase):
         self, capacity: int, dtypes: Any, shapes: Any = None, names: Any = None, shared_name: str | None = None,
         name: str = "fifo_queue",
     ) -> None:  # fmt: skip
-        _unshared(shared_name)
-        dtypes = list(map(as_dtype, _listed(dtypes)))
-        if shapes is not None:
-            one = isinstance(shapes, TensorShape) or all(size is None or isinstance(size, int) for size in shapes)
-            shapes = list(map(TensorShape, [shapes] if one else shapes))
-            if not all(shape.is_fully_defined() for shape in shapes):
-                raise ValueError(f"All shapes must be fully defined: {shapes}")
-        with init_scope():
-            handle = raw.FIFOQueueV2(dtypes, shapes or (), capacity, name=name)
-        super().__init__(dtypes, shapes, None if names is None else _listed(names), handle)
+        super().__init__(*_parts("FIFOQueueV2", dtypes, shapes, names, shared_name, capacity, name=name))
+
+
+class PaddingFIFOQueue(QueueBase):
+    """A FIFOQueue whose elements may differ in size. `dequeue_many` pads them."""
+
+    def __init__(
+        self, capacity: int, dtypes: Any, shapes: Any, names: Any = None, shared_name: str | None = None,
+        name: str = "padding_fifo_queue",
+    ) -> None:  # fmt: skip
+        super().__init__(*_parts("PaddingFIFOQueueV2", dtypes, shapes, names, shared_name, capacity, name=name))
+
+
+class RandomShuffleQueue(QueueBase):
+    """A queue that gives elements in random order, and until it is closed holds back `min_after_dequeue`."""
+
+    def __init__(
+        self, capacity: int, min_after_dequeue: int, dtypes: Any, shapes: Any = None, names: Any = None,
+        seed: int | None = None, shared_name: str | None = None, name: str = "random_shuffle_queue",
+    ) -> None:  # fmt: skip
+        if not min_after_dequeue >= 0 or 0 <= capacity <= min_after_dequeue:
+            raise ValueError(f"min_after_dequeue must be in [0, capacity), but is {min_after_dequeue}.")
+        attrs = capacity, min_after_dequeue, *get_seed(seed)
+        super().__init__(*_parts("RandomShuffleQueueV2", dtypes, shapes, names, shared_name, *attrs, name=name))
 
 
 class CriticalSection:

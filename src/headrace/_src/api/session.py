@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -53,7 +54,8 @@ class RaggedTensorValue:
             raise TypeError("row_splits must be a 1D int32 or int64 numpy array")
         if not isinstance(values, (np.ndarray, RaggedTensorValue)):
             raise TypeError("values must be a numpy array or a RaggedTensorValue")
-        self.values, self.row_splits, self.dtype = values, row_splits, values.dtype
+        self.values, self.row_splits = values, row_splits
+        self.dtype: Any = values.dtype
         self.flat_values = getattr(values, "flat_values", values)
         self.nested_row_splits: tuple[Any, ...] = (row_splits, *getattr(values, "nested_row_splits", ()))
         self.ragged_rank = len(self.nested_row_splits)
@@ -134,6 +136,7 @@ class _Call:
         part = session._resources.part(self._feeds, self._tensors, self._targets)
         self._places.update(part.places)
         self._executor, self._copy = part.executor, [part.keeps_inputs] * len(self._feeds)
+        self._accepted: Any = None  # The last dtypes and shapes that needed no converting or copying.
 
     def _feed(self, key: Any) -> Any:
         try:
@@ -147,7 +150,7 @@ class _Call:
     def _builder(self, fetch: Any) -> Builder:
         self._held.append(fetch)
         if form := _value_type(fetch):
-            parts = [x if (x := getattr(fetch, field)) is None else self._builder(x) for field in form[1]]
+            parts: list[Any] = [x if (x := getattr(fetch, field)) is None else self._builder(x) for field in form[1]]
             return lambda arrays: form[0](*[part and part(arrays) for part in parts])
         if type(fetch) in (list, tuple):
             kind, parts = type(fetch), list(map(self._builder, fetch))
@@ -178,7 +181,11 @@ class _Call:
     def __call__(self, values: Any) -> Any:
         if not self._plain:
             values = [value for pair in zip(self._keys, values) for _, value in _pairs(*pair)]
-        arrays = list(map(_fed, self._feeds, values, self._copy))
+        arrays = list(values)
+        forms = [type(x) is np.ndarray and (x.dtype, x.shape) for x in arrays]
+        if forms != self._accepted:
+            given, arrays = arrays, list(map(_fed, self._feeds, arrays, self._copy))
+            self._accepted = forms if all(forms) and all(map(operator.is_, given, arrays)) else None
         own = vars(state)
         outer = own.get("graph", own)
         own["graph"] = None  # As `building(None)`, in a tenth of the time: Python that an op calls runs eagerly.

@@ -22,8 +22,11 @@ from headrace._src.api.benchmark import run_benchmarks
 from headrace._src.api.compat import GRAPH_DEF_VERSION
 from headrace._src.api.devices import DeviceSpec
 from headrace._src.api.proto_assertions import assert_protos_equal
+from headrace._src.api.session import Session, get_default_session
 from headrace._src.base import dtypes, errors, nest
 from headrace._src.core.conversion import convert_to_tensor, to_array
+from headrace._src.core.graph import building
+from headrace._src.core.state import state
 from headrace._src.core.tensor import Tensor
 from headrace._src.tracing.tape import GradientTape
 
@@ -107,14 +110,34 @@ class TestCase(unittest.TestCase):
         """The NumPy values of a nest of tensors and variables. A composite keeps its class."""
         if callable(tensors):
             return self.evaluate(tensors())
+        if state.graph is not None:
+            return (get_default_session() or self._cached()).run(tensors)
         return nest.map_structure(lambda x: x.numpy() if hasattr(type(x), "__tf_tensor__") else x, tensors)
 
     @contextlib.contextmanager
-    def session(self, *args: Any, **kwargs: Any) -> Iterator[_EagerSession]:
-        """Tests run eagerly, so the session only evaluates."""
-        yield _EagerSession(self)
+    def session(self, graph: Any = None, config: Any = None, use_gpu: bool = True, force_gpu: bool = False) -> Any:
+        """A new session, as the default one. In eager code it only evaluates."""
+        eager = state.graph is None and graph is None
+        with contextlib.nullcontext(_EagerSession(self)) if eager else Session(graph=graph, config=config) as session:
+            yield session
 
-    cached_session = session
+    @contextlib.contextmanager
+    def cached_session(
+        self, graph: Any = None, config: Any = None, use_gpu: bool = True, force_gpu: bool = False
+    ) -> Any:
+        """Like `session`, but each call in a test gives the same one for a graph."""
+        if state.graph is None and graph is None:
+            yield _EagerSession(self)
+            return
+        with building(graph or state.graph), self._cached().as_default() as session:
+            yield session
+
+    def _cached(self) -> Session:
+        sessions = vars(self).setdefault("_sessions", {})
+        if state.graph not in sessions:
+            sessions[state.graph] = Session()
+            self.addCleanup(sessions[state.graph].close)
+        return sessions[state.graph]
 
     def _compare(self, a: Any, b: Any, same: Callable[[Any, Any], Any], what: str, msg: Any) -> None:
         for x, y, path in _pairs(a, b):

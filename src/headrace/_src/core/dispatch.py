@@ -19,7 +19,7 @@ from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import TensorShape, compatible
 from headrace._src.core import hooks, static
 from headrace._src.core.conversion import convert_to_tensor, operand
-from headrace._src.core.graph import localize
+from headrace._src.core.graph import building, localize, other_home
 from headrace._src.core.operation import Counts, Operation, Record, as_array, group
 from headrace._src.core.registry import REQUIRED, Arg, OpDef
 from headrace._src.core.state import state
@@ -40,6 +40,10 @@ def apply(
     gradient: Callable[..., Any] | None = None,
 ) -> Record:
     """Applies an op to flat tensors and attrs in normal form. `gradient` replaces the op's own."""
+    if (here := state.graph) is not None and not here.building_function and (home := other_home(inputs)):
+        inputs = [EagerTensor(x._known, x.dtype) if getattr(x, "graph", None) is here else x for x in inputs]
+        with building(home):
+            return apply(definition, inputs, counts, attrs, name, gradient)
     inputs = [localize(tensor) for tensor in inputs]
     if definition.state is not None and "_state" not in attrs:
         attrs = {**attrs, "_state": definition.state(**attrs)}

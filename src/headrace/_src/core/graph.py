@@ -74,6 +74,14 @@ def localize(tensor: Tensor) -> Any:
     return tensor
 
 
+def other_home(inputs: Sequence[Any]) -> Graph | None:
+    """The session graph that an op belongs in, if its inputs are from there but for constants made for it here."""
+    here = state.graph
+    homes = {x.graph for x in inputs if type(x) is SymbolicTensor and (x.graph is not here or x.op.type != "Const")}
+    home = homes.pop() if len(homes) == 1 else here
+    return None if home is here or home.building_function else home
+
+
 def _out_of_scope(tensor: Any) -> str:
     return (
         f"{tensor!r} is out of scope and cannot be used here: it belongs to {tensor.graph}. Return it "
@@ -109,12 +117,12 @@ class Graph:
     def unique_name(self, name: str, mark_as_used: bool = True) -> str:
         """Returns `name` in the current scope, with a number after it if it is taken."""
         base = unique = self.scope + name
-        count = self._name_counts.get(base, 0)
-        while unique in self._name_counts:
+        count = self._name_counts.get(base.lower(), 0)  # Names that differ only in case are the same.
+        while unique.lower() in self._name_counts:
             unique, count = f"{base}_{count}", count + 1
         if mark_as_used:
-            self._name_counts[base] = max(count, 1)
-            self._name_counts.setdefault(unique, 1)
+            self._name_counts[base.lower()] = max(count, 1)
+            self._name_counts.setdefault(unique.lower(), 1)
         return unique
 
     def add(self, op: Operation, name: str | None) -> None:
@@ -127,7 +135,7 @@ class Graph:
         exact = name is not None and name.endswith("/") and name[:-1] not in self._by_name
         op.name = name[:-1] if name and exact else self.unique_name((name or op.type).rstrip("/"))
         op.graph, op.control_inputs = self, self.control
-        self._name_counts.setdefault(op.name, 1)
+        self._name_counts.setdefault(op.name.lower(), 1)
         self._by_name[op.name] = op
         self.operations.append(op)
 

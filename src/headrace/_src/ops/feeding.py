@@ -21,7 +21,7 @@ def _default_shape(input: Operand, *, shape: Shape) -> Shape:
 
 
 @op("PlaceholderWithDefault(input: dtype) -> output: dtype", shape=_default_shape)
-def placeholder_with_default(input: Array, *, shape: Shape) -> Array:
+def placeholder_with_default(input: Array, *, shape: Shape = None) -> Array:
     return input
 
 

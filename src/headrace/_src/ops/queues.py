@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import collections
+import random
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,12 +56,22 @@ class Queue(Opaque):
                 self.putting -= 1
                 self.changed.notify_all()
 
+    def _spare(self) -> int:
+        """How many elements may be taken now."""
+        return len(self.items)
+
+    def _pop(self) -> list[Array]:
+        return self.items.popleft()
+
+    def _stack(self, column: Sequence[Array]) -> Array:
+        return np.stack(column)
+
     def take(self, count: int, partial: bool, timeout_ms: int) -> list[list[Array]]:
         rows: list[list[Array]] = []
         with self.taking, self.changed:
             try:
                 while len(rows) < count:
-                    self._wait(lambda: self.items or self.closed and not self.putting, timeout_ms)
+                    self._wait(lambda: self._spare() > 0 or self.closed and not self.putting, timeout_ms)
                     if not self.items and partial and rows:
                         break
                     if not self.items:
@@ -68,7 +79,7 @@ class Queue(Opaque):
                             f"The queue is closed and has insufficient elements (requested {count}, current size "
                             f"{len(rows)})"
                         )
-                    rows.append(self.items.popleft())
+                    rows.append(self._pop())
                     self.changed.notify_all()
             except BaseException:
                 self.items.extendleft(reversed(rows))
@@ -80,8 +91,34 @@ class Queue(Opaque):
             raise ValueError("Dequeuing many needs a count that is not negative, and a queue made with `shapes`")
         rows = self.take(int(count), partial, timeout_ms)
         if not rows:
-            return [np.empty((0, *shape), dtype.numpy) for shape, dtype in zip(self.shapes, self.types)]
-        return [np.stack(column) for column in zip(*rows)]
+            return [np.empty([x or 0 for x in (0, *shape)], t.numpy) for shape, t in zip(self.shapes, self.types)]
+        return [self._stack(column) for column in zip(*rows)]
+
+
+class PaddingQueue(Queue):
+    """A batch's elements are padded with zeros, or empty strings, to the largest of them."""
+
+    def _stack(self, column: Sequence[Array]) -> Array:
+        sizes = map(max, zip(*(x.shape for x in column)))
+        batch = np.full((len(column), *sizes), b"" if column[0].dtype.hasobject else 0, column[0].dtype)
+        for row, x in enumerate(column):
+            batch[(slice(row, row + 1), *map(slice, x.shape))] = x
+        return batch
+
+
+class ShuffleQueue(Queue):
+    """Gives elements in random order, and until it is closed holds back `min_after_dequeue` of them."""
+
+    def __init__(self, min_after_dequeue: int, seed: int, seed2: int, **attrs: Any) -> None:
+        super().__init__(**attrs)
+        self.held, self.random = min_after_dequeue, random.Random(f"{seed} {seed2}" if seed or seed2 else None)
+
+    def _spare(self) -> int:
+        return len(self.items) - (0 if self.closed else self.held)
+
+    def _pop(self) -> list[Array]:
+        self.items.rotate(self.random.randrange(len(self.items)))
+        return self.items.popleft()
 
 
 def _components(*_: Any, component_types: DTypes, **__: Any) -> list[None]:
@@ -95,6 +132,17 @@ _HOST: dict[str, Any] = {"host": True, "stateful": True, "gradient": False}
 def fifo_queue(
     *, component_types: DTypes, shapes: Shapes = (), capacity: int = -1, container: str = "", shared_name: str = "",
     _state: Queue,
+) -> Queue:  # fmt: skip
+    return _state
+
+
+op("PaddingFIFOQueueV2() -> handle: resource", shape=rules.scalar, state=PaddingQueue, **_HOST)(fifo_queue.body)
+
+
+@op("RandomShuffleQueueV2() -> handle: resource", shape=rules.scalar, state=ShuffleQueue, **_HOST)
+def random_shuffle_queue(
+    *, component_types: DTypes, shapes: Shapes = (), capacity: int = -1, min_after_dequeue: int = 0, seed: int = 0,
+    seed2: int = 0, container: str = "", shared_name: str = "", _state: Queue,
 ) -> Queue:  # fmt: skip
     return _state
 

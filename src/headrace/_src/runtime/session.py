@@ -48,6 +48,17 @@ def _is_handle(op: Operation) -> bool:
     return "_state" in op.attrs and not op.inputs and [y.dtype for y in op.outputs] == [dtypes.resource]
 
 
+def _may_keep(ops: Sequence[Operation], feeds: Sequence[Any]) -> bool:
+    """Whether a variable, a queue or the like could hold on to a fed array, which its owner may later change."""
+    reached = set(map(id, feeds))
+    for op in ops:
+        if any(id(x) in reached for x in op.inputs):
+            if op.type == "AssignVariableOp" or op.definition.host and op.has_effects:
+                return True
+            reached.update(map(id, op.outputs))
+    return False
+
+
 class Part:
     """What runs for one choice of feeds, fetches and targets. `executor` gives the arrays of `outputs`."""
 
@@ -85,8 +96,7 @@ class Resources:
         rest = [op for op in ops if not _is_handle(op)]
         graph: Any = SimpleNamespace(inputs=inputs, schedule=self._schedule(rest, inputs, outputs, rest))
         executor = Executor(graph, [self._own(op).compute(())[0] for op in handles])
-        keeps = any(op.type in ("Assign", "AssignVariableOp") or op.definition.host and op.has_effects for op in rest)
-        return Part(executor, outputs, keeps)
+        return Part(executor, outputs, _may_keep(rest, feeds))
 
     def _schedule(self, *arguments: Any) -> Schedule:
         schedule = Schedule(*arguments)

@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace._src.base.tensor_shape import TensorShape, as_shape, compatible
 from headrace._src.core.conversion import convert_to_tensor
-from headrace._src.core.graph import Graph, localize
+from headrace._src.core.graph import Graph, building, localize
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 from headrace._src.core.tensor import Handle, Tensor, session_for
@@ -45,7 +45,7 @@ class ResourceVariable(Variable):
             while unique in graph._by_name:
                 with graph.name_scope(None):
                     unique = graph.unique_name(scope[:-1])
-            handle = raw.VarHandleOp(dtype=value.dtype, shape=dims, shared_name=unique, name=f"{unique}/")
+            handle = raw.VarHandleOp(value.dtype, TensorShape(dims), shared_name=unique, name=f"{unique}/")
             initializer = raw.AssignVariableOp(handle, value, name="Assign")
             self._adopt(handle, initializer, value, raw.ReadVariableOp(handle, value.dtype, name="Read/ReadVariableOp"))
         keys = ["variables"] if collections is None else list(collections)
@@ -103,10 +103,10 @@ class ResourceVariable(Variable):
 
     def set_shape(self, shape: Any) -> None:
         self._cell.declared = TensorShape(self._cell.declared).merge_with(shape)._dims
-        self._resource._handle = Handle(self._dtype, self._cell.declared)
+        vars(self._resource)["_handle"] = Handle(self._dtype, self._cell.declared)
 
     def _after(self, operation: Any) -> Any:
-        updated = object.__new__(type(self))
+        updated: Any = object.__new__(type(self))
         vars(updated).update(vars(self), _update=operation)
         if self._update is not None and self._update.graph is operation.graph:
             operation.control_inputs = (*operation.control_inputs, self._update)
@@ -117,7 +117,8 @@ class ResourceVariable(Variable):
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
         if state.graph is None:
             raise RuntimeError(f"{self!r} belongs to a graph, so it has a value only in a session.")
-        with state.graph.control_dependencies([self._update]):
+        graph = state.graph if state.graph.building_function else self.graph
+        with building(graph), graph.control_dependencies([self._update]):
             return super().__tf_tensor__(dtype, name)
 
     def sparse_read(self, indices: Any, name: str | None = None) -> Tensor:
@@ -138,6 +139,12 @@ class ResourceVariable(Variable):
         """Sets the value in a session, adding no ops."""
         session_for(self, session).run(self.initializer, {self.initializer.inputs[1]: value})
 
+    def _rebind(self, other: Any) -> Any:
+        """`v += x` gives a new tensor, and leaves the variable as it is."""
+        return NotImplemented
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _rebind
+
     def __hash__(self) -> int:
         return id(self)
 
@@ -152,7 +159,7 @@ class ResourceVariable(Variable):
 
 
 @functools.cache
-def graph_class(kind: type) -> type:
+def graph_class(kind: Any) -> type:
     """The class for an instance of `kind` that is made in a graph."""
     if issubclass(kind, ResourceVariable):
         return kind

@@ -169,7 +169,7 @@ def _giving_old(function: Callable[..., Any]) -> Callable[..., Any]:
         result = function(*args, **kwargs)
         if type(result) is not tf.data.Dataset:
             return result
-        old = object.__new__(Dataset)
+        old: Any = object.__new__(Dataset)
         vars(old).update(vars(result))
         return old
 

@@ -75,9 +75,18 @@ def name_scope(name: str | None, default_name: str | None = None, values: Any = 
     if name is None and default_name is None and values is not None:
         raise ValueError("At least one of name and default_name must be provided.")
     graphs = [x.graph for x in values or () if hasattr(x, "graph")] if not scopes.inside_function() else []
-    with building(graphs[0] if graphs and state.graph else state.graph) as graph:
-        with (graph or scopes).name_scope((default_name if name is None else name) or "") as scope:
-            yield scope
+    graph: Any = graphs[0] if graphs and state.graph else state.graph
+    with building(graph), (graph or scopes).name_scope((default_name if name is None else name) or "") as scope:
+        yield scope
+
+
+def replica_device_setter(
+    ps_tasks: int = 0, ps_device: str = "/job:ps", worker_device: str = "/job:worker", merge_devices: bool = True,
+    cluster: Any = None, ps_ops: Any = None, ps_strategy: Any = None,
+) -> None:  # fmt: skip
+    """With no parameter servers there is nothing to place, which None says to `device`."""
+    if ps_tasks or cluster is not None:
+        raise NotImplementedError("Parameter servers are not supported: a session runs in this process only.")
 
 
 def device(device_name_or_function: Any) -> contextlib.AbstractContextManager[None]:

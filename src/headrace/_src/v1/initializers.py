@@ -12,7 +12,6 @@ from headrace._src.base.tensor_shape import TensorShape
 from headrace._src.v1.mirror import tf
 
 _TRUNCATED_DEVIATION = 0.87962566103423978  # That of a unit normal cut off at two deviations.
-_fields = dataclasses.dataclass(eq=False)
 
 
 class Initializer:
@@ -40,7 +39,7 @@ class Initializer:
         return cls(**config)
 
 
-@_fields
+@dataclasses.dataclass(eq=False)
 class Zeros(Initializer):
     """Makes zeros."""
 
@@ -58,7 +57,7 @@ class Ones(Zeros):
         return tf.ones(shape, dtype)
 
 
-@_fields
+@dataclasses.dataclass(eq=False)
 class Constant(Initializer):
     """Repeats a scalar, or reshapes a list or an array."""
 
@@ -71,7 +70,7 @@ class Constant(Initializer):
         return tf.compat.v1.constant(self.value, dtype, shape, verify_shape=self.verify_shape)
 
 
-@_fields
+@dataclasses.dataclass(eq=False)
 class RandomUniform(Initializer):
     """Draws uniformly from [minval, maxval)."""
 
@@ -85,7 +84,7 @@ class RandomUniform(Initializer):
         return tf.random.uniform(shape, self.minval or 0, self.maxval, dtype, self.seed)
 
 
-@_fields
+@dataclasses.dataclass(eq=False)
 class RandomNormal(Initializer):
     """Draws from a normal distribution."""
 
@@ -105,7 +104,7 @@ class TruncatedNormal(RandomNormal):
         return tf.random.truncated_normal(shape, self.mean, self.stddev, dtype, self.seed)
 
 
-@_fields
+@dataclasses.dataclass(eq=False)
 class UniformUnitScaling(Initializer):
     """Draws uniformly, with a variance of `factor` squared over the number of inputs."""
 
@@ -118,7 +117,7 @@ class UniformUnitScaling(Initializer):
         return tf.random.uniform(shape, -limit, limit, dtype, self.seed)
 
 
-@_fields
+@dataclasses.dataclass(eq=False)
 class VarianceScaling(Initializer):
     """Draws with a variance of `scale` over the number of inputs, of outputs, or their mean."""
 
@@ -174,7 +173,7 @@ he_normal, he_uniform = _by_inputs(2.0, "truncated_normal"), _by_inputs(2.0, "un
 lecun_normal, lecun_uniform = _by_inputs(1.0, "truncated_normal"), _by_inputs(1.0, "uniform")
 
 
-@_fields
+@dataclasses.dataclass(eq=False)
 class Orthogonal(Initializer):
     """Makes a random matrix with orthonormal rows or columns, times `gain`."""
 
@@ -192,7 +191,7 @@ class Orthogonal(Initializer):
         return self.gain * tf.reshape(tf.transpose(q) if rows < columns else q, sizes)
 
 
-@_fields
+@dataclasses.dataclass(eq=False)
 class Identity(Initializer):
     """Makes an identity matrix, times `gain`."""
 

@@ -97,7 +97,8 @@ NAMES: dict[str, dict[str, str]] = {
         "tf.quantization": """dequantize fake_quant_with_min_max_args fake_quant_with_min_max_args_gradient
             fake_quant_with_min_max_vars fake_quant_with_min_max_vars_gradient fake_quant_with_min_max_vars_per_channel
             fake_quant_with_min_max_vars_per_channel_gradient quantize""",
-        "tf.queue": "FIFOQueue QueueBase",
+        "tf.queue": "FIFOQueue PaddingFIFOQueue QueueBase RandomShuffleQueue",
+        "v1.pipelines": "ReaderBase TFRecordReader TextLineReader WholeFileReader",
         "tf.random": """random_gamma=gamma random_normal=normal random_shuffle=shuffle random_uniform=uniform
             set_random_seed=set_seed truncated_normal""",
         "tf.signal": "fft fft2d fft3d ifft ifft2d ifft3d",
@@ -173,6 +174,8 @@ NAMES: dict[str, dict[str, str]] = {
     },
     "io": {
         "v1.data": "TFRecordCompressionType tf_record_iterator",
+        "v1.pipelines": "match_filenames_once",
+        "tf.queue": "PaddingFIFOQueue QueueBase RandomShuffleQueue",
         "tf.io": """decode_csv(records record_defaults field_delim use_quote_delim name na_value select_cols)
             decode_raw(input_bytes out_type little_endian name bytes>input_bytes)
             parse_example(serialized features name example_names)
@@ -205,7 +208,8 @@ NAMES: dict[str, dict[str, str]] = {
             true_positives_at_thresholds"""
     },
     "nn": {
-        "v1.nn": """dilation2d dropout embedding_lookup embedding_lookup_sparse erosion2d fused_batch_norm nce_loss
+        "v1.nn": """ctc_beam_search_decoder ctc_loss
+            dilation2d dropout embedding_lookup embedding_lookup_sparse erosion2d fused_batch_norm nce_loss
             relu_layer sampled_softmax_loss softmax_cross_entropy_with_logits
             softmax_cross_entropy_with_logits_v2 xw_plus_b""",
         "v1.recurrent": "bidirectional_dynamic_rnn dynamic_rnn static_rnn",
@@ -305,6 +309,9 @@ NAMES: dict[str, dict[str, str]] = {
         "v1.hooks": """CheckpointSaverHook CheckpointSaverListener FeedFnHook FinalOpsHook LoggingTensorHook
             NanLossDuringTrainingError NanTensorHook SecondOrStepTimer SessionRunArgs SessionRunContext SessionRunHook
             SessionRunValues StepCounterHook StopAtStepHook SummarySaverHook""",
+        "v1.graphs": "replica_device_setter",
+        "v1.pipelines": """batch input_producer limit_epochs match_filenames_once range_input_producer shuffle_batch
+            slice_input_producer string_input_producer""",
         "v1.queue_runners": "QueueRunner add_queue_runner start_queue_runners",
         "formats.events": "summary_iterator",
         "v1.saved_model": "import_meta_graph",
@@ -317,8 +324,10 @@ NAMES: dict[str, dict[str, str]] = {
 # Namespaces that share nothing with those of the same name in `tf`.
 UNRELATED = frozenset(("initializers", "losses", "metrics", "summary"))
 # Names of `tf` that TensorFlow 1 lacks, or has in a form that is not built.
-_ABSENT = """eig eigvals get_current_name_scope inside_function autodiff optimizers data.IteratorSpec
-    image.resize_with_pad linalg.eig linalg.eigvals nn.gelu nn.ctc_loss nn.ctc_beam_search_decoder
+_ABSENT = """train.CheckpointView train.TrackableView saved_model.LoadOptions sparse.sampled_addmm
+    nn.isotonic_regression linalg.banded_triangular_solve test.assert_equal_graph_def
+    eig eigvals get_current_name_scope inside_function autodiff optimizers data.IteratorSpec
+    image.resize_with_pad linalg.eig linalg.eigvals nn.gelu 
     nn.fractional_avg_pool nn.fractional_max_pool nn.safe_embedding_lookup_sparse random.set_seed sparse.map_values
     test.compute_gradient feature_column.shared_embeddings"""
 ABSENT = frozenset(_ABSENT.split())

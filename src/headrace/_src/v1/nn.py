@@ -72,6 +72,29 @@ def erosion2d(value: Any, kernel: Any, strides: Any, rates: Any, padding: Any, n
     return tf.nn.erosion2d(value, kernel, strides, padding, "NHWC", rates, name)
 
 
+def ctc_loss(
+    labels: Any, inputs: Any = None, sequence_length: Any = None, preprocess_collapse_repeated: bool = False,
+    ctc_merge_repeated: bool = True, ignore_longer_outputs_than_inputs: bool = False, time_major: bool = True,
+    logits: Any = None,
+) -> Any:  # fmt: skip
+    """The negative log probability of each row of sparse labels. The last class is the blank."""
+    if not isinstance(labels, tf.SparseTensor):
+        raise TypeError(f"Expected argument `labels` to be a SparseTensor, but got {type(labels).__name__}.")
+    scores = either(inputs, logits)
+    return raw.CTCLoss(
+        scores if time_major else tf.transpose(scores, [1, 0, 2]), labels.indices, labels.values, sequence_length,
+        preprocess_collapse_repeated, ctc_merge_repeated, ignore_longer_outputs_than_inputs,
+    )[0]  # fmt: skip
+
+
+def ctc_beam_search_decoder(
+    inputs: Any, sequence_length: Any, beam_width: int = 100, top_paths: int = 1, merge_repeated: bool = True
+) -> tuple[list[Any], Any]:
+    """tf.nn.ctc_beam_search_decoder, which with `merge_repeated` also merges equal labels that a blank separates."""
+    *decoded, scores = raw.CTCBeamSearchDecoder(inputs, sequence_length, beam_width, top_paths, merge_repeated)
+    return [tf.SparseTensor(*parts) for parts in zip(*decoded)], scores
+
+
 def _whole(params: Any, strategy: str) -> Any:
     """A table in the form that today's functions take. With "mod", row `i` is in shard `i % len(params)`."""
     if strategy not in ("mod", "div"):

@@ -132,7 +132,7 @@ def variable_scope(
     if not (again or isinstance(name_or_scope, (str, type(None)))):
         raise TypeError("VariableScope: name_or_scope must be a string or VariableScope.")
     label = name_or_scope.name.split("/")[-1] if again else default_name if name_or_scope is None else name_or_scope
-    name, count = label, 0
+    name, count = label or "", 0
     while name_or_scope is None and opened[outer._full(name)]:
         count += 1
         name = f"{label}_{count}"
@@ -144,7 +144,8 @@ def variable_scope(
     with scopes.name_scope(label if label and auxiliary_name_scope else scopes.current_scope()) as prefix:
         store.scope = dataclasses.replace(
             model, reuse=reuse or model.reuse, name=model.name if again else outer._full(name),
-            name_scope=model.name_scope if again else prefix, custom_getter=_chained(custom_getter, model.custom_getter),
+            name_scope=model.name_scope if again else prefix,
+            custom_getter=_chained(custom_getter, model.custom_getter),
             **{field: value for field, value in given.items() if value is not None},
         )  # fmt: skip
         full = store.scope.name

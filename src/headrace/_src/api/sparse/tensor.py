@@ -13,6 +13,7 @@ from headrace._src.base.tensor_shape import TensorShape
 from headrace._src.core import overrides
 from headrace._src.core.conversion import Composite, convert_to_tensor
 from headrace._src.core.registry import raw
+from headrace._src.core.tensor import session_for
 from headrace._src.core.type_spec import TensorSpec, TypeSpec
 
 
@@ -68,6 +69,10 @@ class SparseTensor(Composite):
     @property
     def graph(self) -> Any:
         return self._indices.graph
+
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """Returns the SparseTensorValue in `session`, or in the default one."""
+        return session_for(self, session).run(self, feed_dict)
 
     def get_shape(self) -> TensorShape:
         return self.shape

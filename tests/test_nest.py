@@ -31,8 +31,7 @@ def test_different_structures(a, b, error):
 
 def test_up_to():
     assert nest.flatten_up_to([0, {"k": 0}], [[1, 2], {"k": (3,)}]) == [[1, 2], (3,)]
-    assert nest.map_structure_up_to((0, 0), len, ([1], [1, 2])) == (1, 2)
-    assert nest.flatten_with_joined_string_paths({"a": [Point(1, 2)]}) == [("a/0/x", 1), ("a/0/y", 2)]
+    assert nest.flatten_with_tuple_paths({"a": [Point(1, 2)]}) == [(("a", 0, "x"), 1), (("a", 0, "y"), 2)]
     with pytest.raises(TypeError):
         nest.flatten_up_to([[0]], [1])
 

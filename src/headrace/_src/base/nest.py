@@ -287,42 +287,6 @@ def flatten_up_to(
     return [value for _, value in _walk_up_to(shallow_tree, input_tree, (), check_types, expand_composites)]
 
 
-def assert_shallow_structure(
-    shallow_tree: Any, input_tree: Any, check_types: bool = True, expand_composites: bool = False
-) -> None:
-    flatten_up_to(shallow_tree, input_tree, check_types, expand_composites)
-
-
-def map_structure_with_tuple_paths_up_to(
-    shallow_tree: Any, func: Callable[..., Any], *inputs: Any, **kwargs: Any
-) -> Any:
-    check_types, expand = _options(func, inputs, kwargs)
-    columns = [flatten_with_tuple_paths_up_to(shallow_tree, each, check_types, expand) for each in inputs]
-    results = [func(row[0][0], *[value for _, value in row], **kwargs) for row in zip(*columns)]
-    return _pack(shallow_tree, iter(results), expand, sequence_like)
-
-
-def map_structure_up_to(shallow_tree: Any, func: Callable[..., Any], *inputs: Any, **kwargs: Any) -> Any:
-    """Applies `func` to the parts of `inputs` that stand where `shallow_tree` has leaves."""
-    return map_structure_with_tuple_paths_up_to(shallow_tree, lambda _, *values: func(*values), *inputs, **kwargs)
-
-
-def map_structure_with_tuple_paths(func: Callable[..., Any], *structure: Any, **kwargs: Any) -> Any:
-    return map_structure_with_tuple_paths_up_to(structure[0], func, *structure, **kwargs)
-
-
 def flatten_with_tuple_paths(structure: Any, expand_composites: bool = False) -> list[tuple[Path, Any]]:
     """Returns each leaf with the keys and indices that lead to it."""
     return flatten_with_tuple_paths_up_to(structure, structure, False, expand_composites)
-
-
-def flatten_with_joined_string_paths(
-    structure: Any, separator: str = "/", expand_composites: bool = False
-) -> list[tuple[str, Any]]:
-    return [(separator.join(map(str, path)), x) for path, x in flatten_with_tuple_paths(structure, expand_composites)]
-
-
-def list_to_tuple(structure: Any) -> Any:
-    """Replaces each list in a nest with a tuple."""
-    build = lambda like, children: tuple(children) if isinstance(like, list) else sequence_like(like, children)
-    return _pack(structure, iter(flatten(structure)), False, build)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,6 @@ from headrace._src.core.conversion import convert_to_tensor, to_array
 from headrace._src.core.indexed_slices import IndexedSlices
 from headrace._src.core.state import state
 from headrace._src.core.tensor import Tensor
-
-_FROM_VALUE: list[tuple[type, Callable[[Any], TypeSpec]]] = []
 
 
 class TraceType(abc.ABC):
@@ -344,19 +342,12 @@ class IndexedSlicesSpec(TypeSpec):
         return IndexedSlices(*components)
 
 
-def register_type_spec_from_value_converter(cls: type, converter: Callable[[Any], TypeSpec]) -> None:
-    _FROM_VALUE.append((cls, converter))
-
-
 def type_spec_from_value(value: Any) -> Any:
     """Returns the spec of a tensor, a composite value, or anything that converts to a tensor."""
     if isinstance(value, Tensor):
         return TensorSpec(value.shape, value.dtype)
     if hasattr(type(value), "_type_spec"):
         return value._type_spec
-    for cls, converter in reversed(_FROM_VALUE):
-        if isinstance(value, cls):
-            return converter(value)
     try:
         if isinstance(value, np.ndarray):
             array, dtype = to_array(value)

@@ -7,7 +7,12 @@ HEADRACE_TENSORFLOW_PYTHON ?= $(OWN_TENSORFLOW)
 TENSORFLOW_READY := $(if $(filter $(OWN_TENSORFLOW),$(HEADRACE_TENSORFLOW_PYTHON)),.venv/tensorflow/ready)
 TENSORFLOW := $(if $(filter x86_64,$(shell uname -m)),tensorflow-cpu,tensorflow)==2.22.0
 
-.PHONY: compare coverage demo test lint
+# The same goes for the frameworks that the benchmarks run beside.
+JAX_PYTHON ?= .venv/jax/bin/python
+TORCH_PYTHON ?= .venv/torch/bin/python
+PEERS := $(foreach name,tf tf-xla tflite,$(name)=$(HEADRACE_TENSORFLOW_PYTHON)) jax=$(JAX_PYTHON) torch=$(TORCH_PYTHON)
+
+.PHONY: bench compare coverage demo test lint
 
 demo: .venv/base
 	$(BIN)/headrace run examples/char_transformer.py
@@ -27,6 +32,14 @@ compare: .venv/test $(TENSORFLOW_READY)
 coverage: .venv/base $(TENSORFLOW_READY)
 	$(BIN)/python -m tools.namespace_table $(HEADRACE_TENSORFLOW_PYTHON)
 
+bench: .venv/base $(TENSORFLOW_READY) $(JAX_PYTHON) $(TORCH_PYTHON)
+	$(BIN)/python benchmarks/run.py $(PEERS) headrace=$(BIN)/python --rounds 2 --json .venv/bench.json
+	$(BIN)/python benchmarks/report.py .venv/bench.json
+
+.venv/jax/bin/python .venv/torch/bin/python: .venv/%/bin/python:
+	$(PYTHON) -m venv .venv/$*
+	$@ -m pip install -q numpy $(if $(filter torch,$*),torch==2.13.0,jax)
+
 .venv/tensorflow/ready:
 	$(PYTHON) -m venv .venv/tensorflow
 	$(OWN_TENSORFLOW) -m pip install -q $(TENSORFLOW) tensorboard scipy pillow pytest
@@ -35,6 +48,7 @@ coverage: .venv/base $(TENSORFLOW_READY)
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e .
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 .venv/test: .venv/base

@@ -141,6 +141,8 @@ def test_a_damaged_large_value_leaves_the_variable_alone(prefix, monkeypatch):
     before = variable.read_value()
     Checkpoint(v=variable).read(prefix)
     assert (variable.numpy().sum(), before.numpy().sum()) == (1000, 0)
+    variable.scatter_update(tf.IndexedSlices(tf.constant([5.0]), tf.constant([0])))
+    Checkpoint(v=variable).read(prefix)
     with open(f"{prefix}.data-00000-of-00001", "r+b") as file:
         file.write(b"x")
     with pytest.raises(tf.errors.DataLossError, match="checksum"):
@@ -162,8 +164,8 @@ def test_tables_generators_and_python_state(prefix):
     def build():
         tables = tf.lookup.experimental
         return Checkpoint(
-            table=tables.MutableHashTable(tf.string, tf.int64, -1), note=Note(), random=tf.random.Generator.from_seed(1),
-            dense=tables.DenseHashTable(tf.int64, tf.string, "", empty_key=-1, deleted_key=-2),
+            table=tables.MutableHashTable(tf.string, tf.int64, -1), random=tf.random.Generator.from_seed(1),
+            dense=tables.DenseHashTable(tf.int64, tf.string, "", empty_key=-1, deleted_key=-2), note=Note(),
         )  # fmt: skip
 
     first, second = build(), build()
@@ -359,7 +361,8 @@ def test_an_iterator_refuses_another_pipelines_position(prefix):
 def test_a_position_stored_earlier_still_opens(prefix):
     """Stages are saved by the names of their classes and attributes, so those names must keep working."""
     position = """{"version": 1, "plans": ["Repeat", "Range"], "seeds": {}, "position": ["stage", ["plan", 0],
-        {"input": ["stage", ["plan", 1], {"input": null, "position": 2, "length": 3}], "left": 2, "is_empty": false}]}"""
+        {"input": ["stage", ["plan", 1], {"input": null, "position": 2, "length": 3}],
+        "left": 2, "is_empty": false}]}"""
     iterator = iter(Dataset.range(3).repeat(5))
     iterator._restore_from_tensors({"_STATE": tf.constant([position])})
     assert np.array(list(iterator)).tolist() == [2, 0, 1, 2]

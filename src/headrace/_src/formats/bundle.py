@@ -13,7 +13,7 @@ import math
 import os
 import re
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -334,17 +334,31 @@ class BundleReader(Reader):
         ends = np.cumsum([position + 4, *lengths]).tolist()
         return np.array([data[start:end] for start, end in zip(ends, ends[1:])], object)
 
+    def _scan(self, name: str, entry: Any, file: Any) -> None:
+        buffer, crc = np.empty(_PIECE, np.uint8), 0
+        for start in range(0, entry.size, _PIECE):
+            piece = buffer[: entry.size - start]
+            file.readinto(piece)
+            crc = extend(crc, piece)
+        self._verify(name, entry, crc)
+
     def verify(self, name: str) -> None:
         """Checks a numeric tensor without holding it."""
-        buffer = np.empty(_PIECE, np.uint8)
         for part in self._parts[name] or [((0, -1),) * len(self.shapes[name])]:
-            entry, crc = self._entry(name, part), 0
+            entry = self._entry(name, part)
             with self._open(name, entry) as file:
-                for start in range(0, entry.size, _PIECE):
-                    piece = buffer[: entry.size - start]
-                    file.readinto(piece)
-                    crc = extend(crc, piece)
-            self._verify(name, entry, crc)
+                self._scan(name, entry, file)
+
+    def is_sliced(self, name: str) -> bool:
+        return bool(self._parts[name])
+
+    def read_over(self, name: str, memory: Callable[[], np.ndarray]) -> None:
+        """Checks a whole numeric tensor, and only then asks for a contiguous array and fills it."""
+        entry = self._entry(name, ((0, -1),) * len(self.shapes[name]))
+        with self._open(name, entry) as file:
+            self._scan(name, entry, file)
+            file.seek(entry.offset)
+            file.readinto(_bytes_of(memory()))
 
 
 class SingleFileReader(Reader):

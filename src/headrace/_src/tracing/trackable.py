@@ -77,6 +77,9 @@ class ListWrapper(list[Any], Trackable):
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         return _children(enumerate(self), save_type)
 
+    def __repr__(self) -> str:
+        return f"ListWrapper({list(self)!r})"
+
 
 class DictWrapper(dict[Any, Any], Trackable):
     """A dict whose children are named by their keys."""

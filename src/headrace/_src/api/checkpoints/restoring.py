@@ -23,6 +23,7 @@ from headrace._src.api.checkpoints.object_graph import (
 from headrace._src.api.checkpoints.watching import unwatch, watch
 from headrace._src.base import errors
 from headrace._src.base.dtypes import as_dtype
+from headrace._src.base.memory import aligned_empty
 from headrace._src.base.tensor_shape import Shape, compatible
 from headrace._src.core.cell import UPDATING
 from headrace._src.core.graph import outermost
@@ -164,17 +165,23 @@ class _Restore(LoadStatus):
             )
 
     def _swap(self, variable: Any, key: str) -> bool:
-        """Lets go of a large value before reading its replacement, which is checked first."""
+        """Restores a value that is much of the checkpoint without holding both the old one and the new."""
         reader, cell = self._reader, variable._cell
         if not isinstance(reader, BundleReader) or not reader.dtypes.get(key) or not variable.dtype.is_numeric:
             return False
-        size = math.prod(reader.shapes[key]) * variable.dtype.size
-        if size < _LARGE or 8 * size < sum(entry.size for entry in reader.entries.values()):
+        shape = reader.shapes[key]
+        size = math.prod(shape) * variable.dtype.size
+        if size < _LARGE or reader.is_sliced(key) or 8 * size < sum(entry.size for entry in reader.entries.values()):
             return False
-        reader.verify(key)
+
+        def memory() -> Any:
+            if cell.array is None or cell.array.shape != shape or not cell._alone():
+                cell.array = None
+                cell.write(aligned_empty(shape, variable.dtype.numpy, size))
+            return cell.own()
+
         with UPDATING:
-            cell.array = None
-            cell.write(reader.read(key))
+            reader.read_over(key, memory)
         return True
 
     def _wait(self, owner: Any, number: int, needed: bool) -> None:
@@ -278,7 +285,8 @@ class _ByGraph(_Restore):
             raise NotImplementedError(f"{self._reader.prefix} needs the saver {node.registered_saver.name!r}.")
         if number not in self._unused or not hasattr(target, "_restore_from_tensors"):
             return
-        keys, legacy = {}, getattr(type(target), "_legacy_saveable_name", "")
+        keys: dict[str, str] = {}
+        legacy = getattr(type(target), "_legacy_saveable_name", "")
         for attribute in (attribute for attribute in node.attributes if attribute.name != _OPTIONAL):
             key = attribute.checkpoint_key
             longer = [] if key in self._reader.shapes else [x for x in self._reader.shapes if x.startswith(key)]

@@ -25,11 +25,12 @@ def _forward(name: str, changes: bool) -> Callable[..., Any]:
 
 def _mirror(watcher: Any) -> None:
     """Code written in C reads a list or dict directly, so the stand-in keeps a copy of the items."""
+    items = watcher._self_original
     if isinstance(watcher, list):
-        list.__setitem__(watcher, slice(None), watcher._self_original)
+        list.__setitem__(watcher, slice(None), items)
     else:
         dict.clear(watcher)
-        dict.update(watcher, watcher._self_original)
+        dict.update(watcher, items)
 
 
 def _stand_in(base: type, reads: str, writes: str) -> Any:

@@ -187,8 +187,8 @@ def _record(emit: Callable[[Any, Any], Any], step: Any) -> Tensor:
         written = cond(condition, record, lambda: convert_to_tensor(False))
     else:
         written = record() if condition else convert_to_tensor(False)
-    if state.graph is not None and outermost(state.graph) is state.graph:
-        state.graph.add_to_collection(WRITES, written)
+    if (top := outermost(state.graph)) is not None and top is state.graph:
+        top.add_to_collection(WRITES, written)
     return written
 
 

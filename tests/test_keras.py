@@ -239,3 +239,29 @@ def test_a_loaded_function_casts_arrays_to_its_signature(tmp_path):
     tf.saved_model.save(module, tmp_path)
     loaded = tf.saved_model.load(tmp_path)
     assert [loaded.double(np.array([1.5])).numpy().tolist() for _ in range(2)] == [[3], [3]]
+
+
+def test_export_serves_under_an_alias(tmp_path):
+    model, archive = classifier(layers.Dense(3)), keras.export.ExportArchive()
+    archive.track(model)
+    serve = archive.add_endpoint("serve", model.__call__, [tf.TensorSpec([None, 4])])
+    archive.write_out(tmp_path, tf.saved_model.SaveOptions(function_aliases={"alias": serve}))
+    loaded = tf.saved_model.load(tmp_path, options=tf.saved_model.LoadOptions(experimental_load_function_aliases=True))
+    np.testing.assert_allclose(loaded.function_aliases["alias"](X), model(X), rtol=1e-5)
+
+
+def test_saving_a_model_that_does_not_know_its_inputs(tmp_path):
+    class Adder(keras.Model):
+        call = tf.function(lambda self, *inputs: sum(inputs))
+        untraced = tf.function(lambda self, x: x)
+
+        def build(self, *shapes):
+            pass
+
+    model, x = Adder(), tf.ones((1, 1))
+    model(x, x)
+    tf.saved_model.save(model, tmp_path)
+    loaded = tf.saved_model.load(tmp_path)
+    assert loaded.call(x, x) == 2
+    with pytest.raises(ValueError, match="zero restored functions"):
+        loaded.untraced(x)

@@ -106,6 +106,8 @@ class LoadedFunction(PolymorphicFunction):
         return best
 
     def _match(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Any]]:
+        if not self._concretes:
+            raise ValueError(f"Found zero restored functions for {self._name}: it was never traced before saving.")
         exact = self._exact(args, kwargs, False)
         for concrete, values in [exact] if exact else self._bound(args, kwargs):
             kinds: Container = concrete._input_type

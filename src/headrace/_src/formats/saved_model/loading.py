@@ -166,6 +166,13 @@ class _Loader:
             return node.resource_handle
         return node.asset_path if isinstance(node, Asset) else node.handle
 
+    def aliased(self, names: set[str]) -> Any:
+        """The function that has just these traces, or else a list of them."""
+        for proto, node in zip(self.protos, self.nodes):
+            if set(proto.function.concrete_functions) == names:
+                return node
+        return [self.concrete(name) for name in sorted(names)]
+
     def concrete(self, name: str, function_spec: Any = None) -> LoadedConcreteFunction:
         if name not in self.traces or name not in self.library.protos:
             raise ValueError(f"the function {name!r} is missing")
@@ -253,9 +260,10 @@ def load(export_dir: Any, tags: Any = None, options: LoadOptions | None = None) 
                 loader = _Loader(stored, options)
                 root = loader.load()
                 if options.experimental_load_function_aliases:
-                    aliases = root.function_aliases = {}
-                    for name, alias in sorted(info.function_aliases.items()):
-                        aliases.setdefault(alias, []).append(loader.concrete(name))
+                    root.function_aliases = {
+                        alias: loader.aliased({name for name, x in info.function_aliases.items() if x == alias})
+                        for alias in sorted(set(info.function_aliases.values()))
+                    }
             else:
                 from headrace._src.formats.saved_model.older import load_graph
 

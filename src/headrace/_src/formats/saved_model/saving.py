@@ -87,7 +87,9 @@ def _signatures(root: Any, given: Any) -> dict[str, Signature]:
     if given is None and "signatures" in children:
         given = root.signatures
     elif given is None:
-        default = _as_concrete(getattr(root, "_default_save_signature", None))
+        default = getattr(root, "_default_save_signature", None)
+        # A Keras model that does not know its inputs offers a function with an empty signature.
+        default = None if getattr(default, "input_signature", None) == () else _as_concrete(default)
         offered = [x for x in children.values() if isinstance(x, (PolymorphicFunction, ConcreteFunction))]
         only = _as_concrete(offered[0]) if len(offered) == 1 and default is None else default
         given = only if only is not None and Signature.can_wrap(only) else {}

@@ -56,9 +56,19 @@ class Value:
         return self.size * self.dtype.itemsize
 
     def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
-        if self.prim != "const":
-            raise NotStatic(self)
-        return self.params["array"]
+        """The contents, if they follow from constants alone."""
+        needed, pending = {self}, [self]
+        while pending:
+            node = pending.pop()
+            if node.prim not in NUMPY_FORMS:
+                raise NotStatic(self)
+            pending += set(node.operands) - needed
+            needed.update(node.operands)
+        arrays: dict[Value, Any] = {}
+        for node in sorted(needed, key=lambda node: node.serial):
+            operands = [arrays[x] for x in node.operands]
+            arrays[node] = NUMPY_FORMS[node.prim](*operands, shape=node.shape, dtype=node.dtype, **node.params)
+        return np.asarray(arrays[self])
 
     def __bool__(self) -> bool:
         return bool(self.__array__())

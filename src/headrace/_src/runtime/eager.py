@@ -78,7 +78,7 @@ class _Warming:
 
     def compile_large(self, arrays: tuple[Any, ...]) -> None:
         from headrace._src.runtime.lowering import Lowering
-        from headrace._src.runtime.native import Lowered, Native
+        from headrace._src.runtime.native import Lowered, compile_or_warn
         from headrace._src.runtime.stacked import Unsupported
 
         with Lowering() as trace:
@@ -87,6 +87,6 @@ class _Warming:
             except (Unsupported, NotStatic):
                 return
             lowered = Lowered(trace, trace.root.params, results)
-        if {node.prim for node in lowered.block.nodes} - _VIEWS:
-            native, single = Native(lowered), self.single
+        if {node.prim for node in lowered.block.nodes} - _VIEWS and (native := compile_or_warn(lowered)):
+            single = self.single
             self.plan.run = lambda *arrays: native(arrays)[0] if single else native(arrays)

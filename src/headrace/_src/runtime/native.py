@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from headrace._src.base import errors
+from headrace._src.base.config import settings
 from headrace._src.base.memory import aligned_empty
 from headrace._src.compiler.prune import prune
 from headrace._src.core.cell import UPDATING, Cell
@@ -128,6 +130,17 @@ class Native:
         else:  # Two threads that both get here write the same values.
             self.program(arrays + results, True)
             self._stamps = stamps
+
+
+def compile_or_warn(lowered: Lowered) -> Native | None:
+    """A fault in the compiler costs speed, not the user's run, unless the native tier was asked for."""
+    try:
+        return Native(lowered)
+    except Exception as error:
+        if settings.tier == "native":
+            raise RuntimeError("headrace's compiler failed") from error
+        warnings.warn(f"headrace's compiler failed, so NumPy does the work instead: {error!r}", stacklevel=1)
+        return None
 
 
 @contextlib.contextmanager

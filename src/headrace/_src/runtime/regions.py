@@ -6,7 +6,6 @@ data computed in the region. Small integer inputs that decide shapes are part of
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +18,7 @@ from headrace._src.ops.tensor_list import TensorList
 from headrace._src.prims.ir import NotStatic, Value
 from headrace._src.runtime.interpreter import Schedule, interpret
 from headrace._src.runtime.lowering import Lowering
-from headrace._src.runtime.native import Lowered, Native, interpreted_seconds
+from headrace._src.runtime.native import Lowered, Native, compile_or_warn, interpreted_seconds
 from headrace._src.runtime.stacked import Stacked, Unsupported, is_native
 
 CALLS_TO_COMPILE = 3
@@ -167,13 +166,7 @@ class Region:
 
     def _compile(self, lowered: Lowered) -> Native | None:
         self._compiled += 1
-        try:
-            return Native(lowered)
-        except Exception as error:
-            if settings.tier == "native":
-                raise RuntimeError("headrace's compiler failed") from error
-            warnings.warn(f"headrace's compiler failed, so a function is interpreted: {error!r}", stacklevel=1)
-            return None
+        return compile_or_warn(lowered)
 
     def _variant(self, key: Any, values: Sequence[Any]) -> Native | None:
         """Counts a call with a new key. The more variants there have been, the more calls one must earn."""

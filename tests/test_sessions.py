@@ -105,6 +105,10 @@ def test_functions_and_branches_keep_their_effects(sess):
     sess.run(branch)
     sess.run(branch, {flag: True})
     assert sess.run(v) == 11
+    outside = v.assign_add(100)
+    assert sess.run(tf.cond(flag, lambda: outside, lambda: 0), {flag: True}) == 111
+    sess.run(tf.cond(flag, lambda: outside.op, tf.no_op), {flag: True})
+    assert sess.run(v) == 211
 
 
 def test_a_loop_is_differentiated_after_it_has_run(sess):

@@ -7,7 +7,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from headrace._src.base import errors, source
+import numpy as np
+
+from headrace._src.base import dtypes, errors, source
 from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import Shape
 from headrace._src.core import hooks
@@ -261,8 +263,17 @@ class Graph:
     def control_dependencies(self, control_inputs: Any) -> contextlib.AbstractContextManager[Any]:
         """Makes new ops run after `control_inputs`; None clears the enclosing ones."""
         ops = [x if isinstance(x, Operation) else getattr(x, "op", None) for x in control_inputs or ()]
-        own = [op for op in ops if isinstance(op, Operation) and op.graph is self]
+        own = filter(None, [self._stand_in(op) for op in ops if isinstance(op, Operation)])
         return self._with("control", () if control_inputs is None else (*self.control, *own))
+
+    def _stand_in(self, op: Operation) -> Operation | None:
+        """An op of this graph that runs after `op`. A function's own effects run in any case, so they need none."""
+        if op.graph is self or op.graph is not outermost(self):
+            return op if op.graph is self else None
+        with building(op.graph), op.graph._with("control", (op,)):
+            token = raw.Const(value=np.array(True), dtype=dtypes.bool)
+        with building(self):
+            return raw.Identity(token).op
 
     def gradient_override_map(self, op_type_map: dict[str, str]) -> contextlib.AbstractContextManager[Any]:
         """Gives new ops of some types the gradient that is registered under another name."""

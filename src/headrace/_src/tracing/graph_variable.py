@@ -103,7 +103,8 @@ class ResourceVariable(Variable):
 
     def set_shape(self, shape: Any) -> None:
         self._cell.declared = TensorShape(self._cell.declared).merge_with(shape)._dims
-        vars(self._resource)["_handle"] = Handle(self._dtype, self._cell.declared)
+        handle: Any = self._resource
+        handle._handle = Handle(self._dtype, self._cell.declared)
 
     def _after(self, operation: Any) -> Any:
         updated: Any = object.__new__(type(self))

@@ -168,7 +168,12 @@ def _with_tensors(branch: Any) -> Any:
     """A branch that gives True for each op that it returned, so that a session has something to fetch."""
     if not callable(branch) or outermost(state.graph) is None:
         return branch
-    return lambda: nest.map_structure(lambda x: True if isinstance(x, Operation) else x, branch())
+
+    def after(op: Operation) -> Any:
+        with tf.control_dependencies([op]):
+            return convert_to_tensor(True)
+
+    return lambda: nest.map_structure(lambda x: after(x) if isinstance(x, Operation) else x, branch())
 
 
 def cond(

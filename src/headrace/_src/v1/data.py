@@ -17,7 +17,7 @@ from headrace._src.core.registry import DTypes, Shapes, op, raw
 from headrace._src.core.state import state
 from headrace._src.data import iterator, structure
 from headrace._src.data.iterator import Cursor
-from headrace._src.data.optional import scalar
+from headrace._src.ops.optionals import scalar
 from headrace._src.runtime.executor import run_graph
 from headrace._src.tracing.lifting import lift
 from headrace._src.v1.mirror import tf

@@ -324,10 +324,9 @@ NAMES: dict[str, dict[str, str]] = {
 # Namespaces that share nothing with those of the same name in `tf`.
 UNRELATED = frozenset(("initializers", "losses", "metrics", "summary"))
 # Names of `tf` that TensorFlow 1 lacks, or has in a form that is not built.
-_ABSENT = """train.CheckpointView train.TrackableView saved_model.LoadOptions sparse.sampled_addmm
-    nn.isotonic_regression linalg.banded_triangular_solve test.assert_equal_graph_def
-    eig eigvals get_current_name_scope inside_function autodiff optimizers data.IteratorSpec
-    image.resize_with_pad linalg.eig linalg.eigvals nn.gelu 
-    nn.fractional_avg_pool nn.fractional_max_pool nn.safe_embedding_lookup_sparse random.set_seed sparse.map_values
-    test.compute_gradient feature_column.shared_embeddings"""
+_ABSENT = """autodiff eig eigvals get_current_name_scope inside_function optimizers data.IteratorSpec
+    errors.OperatorNotAllowedInGraphError feature_column.shared_embeddings image.resize_with_pad
+    linalg.banded_triangular_solve linalg.eig linalg.eigvals nn.fractional_avg_pool nn.fractional_max_pool nn.gelu
+    nn.isotonic_regression nn.safe_embedding_lookup_sparse random.set_seed saved_model.LoadOptions sparse.map_values
+    sparse.sampled_addmm test.assert_equal_graph_def test.compute_gradient train.CheckpointView train.TrackableView"""
 ABSENT = frozenset(_ABSENT.split())

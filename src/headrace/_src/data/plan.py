@@ -62,7 +62,8 @@ class Settings:
             self.memory = options.autotune.ram_budget or self.memory
             threads = options.autotune.cpu_budget or options.threading.private_threadpool_size
             tuned = options.autotune.enabled is not False
-        self.threads = threads or usable_cores()
+        cores = usable_cores()
+        self.threads = threads or cores + (cores > 1)  # The spare one works while another waits for the GIL.
         # Threads would share out random numbers and other effects in an order that varies.
         self.sequential, self.tuned = Mode.debug or self.strict and not plan.is_quiet, tuned
 

@@ -20,16 +20,22 @@ _TYPES = (dtypes.float32, dtypes.int64, dtypes.string)
 Rows = Sequence[Any]  # For each example, or each step of one, a list of values or None.
 
 
-def _messages(kind: str, serialized: np.ndarray) -> list[Any]:
+@functools.cache
+def _parser(kind: str) -> tuple[Any, Any]:
+    """The function that parses a kind of message, and the error that it raises."""
     from google.protobuf.message import DecodeError
 
     from headrace._src.protos import example
 
-    parse = getattr(example, "RawExample" if kind == "Example" else kind).FromString
+    return getattr(example, "RawExample" if kind == "Example" else kind).FromString, DecodeError
+
+
+def _messages(kind: str, serialized: np.ndarray) -> list[Any]:
+    parse, failure = _parser(kind)
     messages: list[Any] = []
     try:
         messages.extend(map(parse, serialized.flat))
-    except DecodeError:
+    except failure:
         record = serialized.flat[len(messages)]
         raise ValueError(f"Could not parse example input {len(messages)} as a {kind}: {record!r:.80}") from None
     return messages
@@ -52,13 +58,10 @@ def _lists(features: Sequence[Any], key: str, dtype: np.dtype) -> Rows:
 
 
 def _floats(encoded: bytes, key: str) -> list[float]:
-    from google.protobuf.message import DecodeError
-
-    from headrace._src.protos.example import FloatList
-
+    parse, failure = _parser("FloatList")
     try:
-        return FloatList.FromString(encoded).value[:]
-    except DecodeError:
+        return parse(encoded).value[:]
+    except failure:
         raise ValueError(f"Key: {key}. Could not parse its floats: {encoded!r:.80}") from None
 
 

@@ -268,9 +268,10 @@ class Graph:
 
     def _stand_in(self, op: Operation) -> Operation | None:
         """An op of this graph that runs after `op`. A function's own effects run in any case, so they need none."""
-        if op.graph is self or op.graph is not outermost(self):
-            return op if op.graph is self else None
-        with building(op.graph), op.graph._with("control", (op,)):
+        home: Graph = op.graph
+        if home is self or home is not outermost(self):
+            return op if home is self else None
+        with building(home), home._with("control", (op,)):
             token = raw.Const(value=np.array(True), dtype=dtypes.bool)
         with building(self):
             return raw.Identity(token).op

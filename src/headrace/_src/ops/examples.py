@@ -52,7 +52,7 @@ def _lists(features: Sequence[Any], key: str, dtype: np.dtype) -> Rows:
         found = None if feature is None else feature.WhichOneof("kind")
         if found is not None and found != wanted:
             raise ValueError(f"Key: {key}, Index: {len(rows)}. Data types don't match: expected {wanted}, has {found}.")
-        values = found and getattr(feature, wanted)
+        values: Any = found and getattr(feature, wanted)
         rows.append(_floats(values, key) if type(values) is bytes else found and values.value[:])
     return rows
 

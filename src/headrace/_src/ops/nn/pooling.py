@@ -74,12 +74,18 @@ class _Pool:
 
     def winning_tap(self, x: Array) -> Array:
         patches = self.patches(x, p.identity("maximum", x.dtype))
+        if p.traced(x):  # Merging the window's axes would copy the input, and this shares the forward maximum.
+            found = p.equal(patches, self.per_window(p.reduce_max(patches, self.taps)))
+            found = found | p.is_nan(patches) if p.is_float(x.dtype) else found
+            return p.reduce_min(p.select(found, self.tap_numbers(), math.prod(self.window) - 1), self.taps)
         flat = p.reshape(patches, (*patches.shape[: self.taps[0]], math.prod(self.window), patches.shape[-1]))
         return p.arg_extreme("maximum", flat, -2, np.int32)
 
+    def tap_numbers(self) -> Array:
+        return p.reshape(p.iota((math.prod(self.window),), 0, np.int32), (*self.window, 1))
+
     def winners(self, x: Array) -> Array:
-        taps = p.reshape(p.iota((math.prod(self.window),), 0, np.int32), (*self.window, 1))
-        return p.equal(self.per_window(self.winning_tap(x)), taps)
+        return p.equal(self.per_window(self.winning_tap(x)), self.tap_numbers())
 
     def maximum_gradient(self, x: Array, dy: Array) -> Array:
         return self.spread(p.select(self.winners(x), self.per_window(self.enter(dy)), 0))

@@ -248,3 +248,18 @@ def test_a_variable_made_under_init_scope_causes_a_second_trace():
 def test_operators_name_their_nodes_as_tensorflow_does():
     function = tf.function(lambda x: (2 * (x + x) - x @ x) / x).get_concrete_function(tf.ones([1, 1]))
     assert {"add", "mul", "matmul", "sub", "truediv"} <= {op.name for op in function.graph.get_operations()}
+
+
+def test_common_mistakes_say_what_to_do():
+    with pytest.raises(AttributeError, match="no attribute 'numpy'.*run_functions_eagerly"):
+        tf.function(lambda x: x.numpy())(tf.ones(2))
+    with pytest.raises(ValueError, match=r"use `tf.shape\(x\)`"):
+        tf.function(lambda x: tf.zeros([x.shape[0], 2])).get_concrete_function(tf.TensorSpec([None]))
+
+
+def test_constant_retracing_is_reported_once(caplog):
+    function = tf.function(lambda n: tf.constant(n))
+    for n in range(45):
+        function(n)
+    (record,) = caplog.records
+    assert "traced 20 times" in record.message and "function(n)" in record.message

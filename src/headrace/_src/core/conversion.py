@@ -231,7 +231,8 @@ def _from_python(value: Any, dtype: DType | None) -> tuple[np.ndarray, DType]:
         elif isinstance(value, TensorShape):
             raise ValueError(f"Cannot convert a partially known TensorShape {value} to a Tensor.")
         else:
-            raise ValueError(f"Attempt to convert a value with an unsupported type ({kind}) to a Tensor.")
+            hint = " If None is an unknown size from `x.shape`, use `tf.shape(x)`." if value is None else ""
+            raise ValueError(f"Attempt to convert a value with an unsupported type ({kind}) to a Tensor.{hint}")
     if typed:
         try:
             array = np.array([np.asarray(leaf) for leaf in leaves])

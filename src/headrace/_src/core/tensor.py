@@ -257,7 +257,15 @@ class SymbolicTensor(Tensor):
     def _refuse(self, action: str) -> Any:
         raise errors.OperatorNotAllowedInGraphError(
             f"{action} is not allowed: {self} has no value while a function is being traced. Use "
-            "AutoGraph, tf.cond or tf.while_loop, or run the function eagerly."
+            "tf.cond or tf.while_loop, or run the function eagerly. AutoGraph converts `if`, `while` and `for` "
+            "statements, but not comprehensions, nor a function whose source it cannot read."
+        )
+
+    @property
+    def numpy(self) -> Any:
+        raise AttributeError(
+            "'SymbolicTensor' object has no attribute 'numpy': it has no value while a function is being traced. "
+            "Return it, show it with tf.print, or debug with tf.config.run_functions_eagerly(True)."
         )
 
     def __bool__(self) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._src.base import nest
+from headrace._src.base import nest, source
 from headrace._src.base.tracebacks import hide_own_frames
 from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor
@@ -23,6 +23,7 @@ from headrace._src.tracing.trace import trace
 from headrace._src.tracing.trace_types import Container, Identity, leaves, summarize, type_of
 
 _MAX_SHORTCUTS = 1024
+_TRACES_TO_WARN = 20
 _run_eagerly = False
 
 
@@ -42,6 +43,17 @@ def _refuse_variable(variable: Any) -> None:
         "tf.function only supports singleton tf.Variables created on the first call. Make sure the tf.Variable is "
         "only created once or created outside tf.function."
     )
+
+
+def _warn_of_retracing(name: str) -> None:
+    import logging  # It is slow to import.
+
+    logging.getLogger("tensorflow").warning(
+        "The tf.function %s has been traced %d times, and retracing is slow. Each new Python number, object or shape "
+        "among its arguments causes it: pass tensors, and give an input_signature or reduce_retracing=True. "
+        "It was last called at:\n%s",
+        name, _TRACES_TO_WARN, source.describe(source.capture()),
+    )  # fmt: skip
 
 
 class _Traces:
@@ -221,6 +233,8 @@ class PolymorphicFunction:
         from headrace._src.tracing.autograph import convert, converting, options_for
 
         self._traces.count += 1
+        if self._traces.count == _TRACES_TO_WARN:
+            _warn_of_retracing(self._name)
         options = options_for(self._autograph_features) if self._autograph else None
         function = self.python_function if options is None else convert(self.python_function, options, requested=True)
         try:

@@ -231,7 +231,7 @@ def _from_python(value: Any, dtype: DType | None) -> tuple[np.ndarray, DType]:
         elif isinstance(value, TensorShape):
             raise ValueError(f"Cannot convert a partially known TensorShape {value} to a Tensor.")
         else:
-            hint = " If None is an unknown size from `x.shape`, use `tf.shape(x)`." if value is None else ""
+            hint = " If None is an unknown size from `x.shape`, use `tf.shape(x)`." if kind is type(None) else ""
             raise ValueError(f"Attempt to convert a value with an unsupported type ({kind}) to a Tensor.{hint}")
     if typed:
         try:

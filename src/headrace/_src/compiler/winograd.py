@@ -48,9 +48,9 @@ def _side(output: Dims, filter: Dims, channels: int, geometry: p.Geometry) -> in
     """The side of an output tile, or None if moving the larger data would cost more than is saved."""
     if filter[:-1] != (3, 3, channels) or {*geometry.strides, *geometry.dilations} != {1}:
         return None
-    for side, least_channels in ((4, 64), (2, 128)):
+    for side, least_channels, most_waste in ((4, 32, 1.1), (4, 64, 1.35), (2, 128, 1.35)):
         counts = [-(-size // side) for size in output[1:3]]
-        fits = math.prod(counts) * side * side <= 1.35 * math.prod(output[1:3])
+        fits = math.prod(counts) * side * side <= most_waste * math.prod(output[1:3])
         if fits and min(filter[2:]) >= least_channels and output[0] * math.prod(counts) >= 48:
             return side
     return None

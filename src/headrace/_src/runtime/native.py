@@ -38,17 +38,31 @@ def interpreted_seconds(block: Block) -> float:
     return total
 
 
+def _advance(start: Value, end: Value) -> np.ndarray | None:
+    """By how much a stream of random numbers moves on, if that is always the same.
+
+    Such a stream is moved on before the call, so that threads which share it need not take turns.
+    """
+    total = np.zeros(start.shape, start.dtype)
+    while end.prim == "add" and end.operands[1].prim == "const":
+        end, total = end.operands[0], total + np.asarray(end.operands[1])
+    return total if end is start else None
+
+
 class Lowered:
     """A finished trace. `params` are its arguments; the variables that it touches are found by itself."""
 
     def __init__(self, trace: Lowering, params: Sequence[Value], outputs: Sequence[Any]) -> None:
         self.block, self._params = trace.root, {param: at for at, param in enumerate(params)}
         self._results: dict[Value, int] = {}
-        self.block.params = [*params, *trace.opened.values()]
-        self.cells = list(trace.opened)
+        steps = {cell: _advance(trace.opened[cell], x) for cell, x in trace.cells.items() if cell.lock is not UPDATING}
+        self.streams = {cell: step for cell, step in steps.items() if step is not None}
+        self.cells = [cell for cell in trace.opened if cell not in self.streams]
+        self.block.params = [*params, *(trace.opened[cell] for cell in (*self.streams, *self.cells))]
         self.makers = [self._maker(output) for output in outputs]
         self.fresh = list(self._results)
-        written = {trace.opened[cell]: lift(x) for cell, x in trace.cells.items() if x is not trace.opened[cell]}
+        ends = {trace.opened[cell]: lift(x) for cell, x in trace.cells.items() if cell not in self.streams}
+        written = {param: end for param, end in ends.items() if end is not param}
         self.overwrites = dict(enumerate(written, len(self.fresh)))
         self.block.results = [*self.fresh, *written.values()]
         self.plain = list(outputs) if all(type(x) is Value for x in outputs) else None
@@ -85,6 +99,7 @@ class Native:
         written = set(lowered.overwrites.values())
         self.program = Program(lowered.block, lowered.overwrites, cells.keys() - written)
         self._check_failed, self._cells = CheckFailed, lowered.cells
+        self._streams = list(lowered.streams.items())
         self._written = [cells[param] for param in written]
         guards = {id(cell.lock): cell for cell in self._written}.values()
         self._guards = sorted(guards, key=lambda cell: (cell.lock is UPDATING, id(cell)))
@@ -100,6 +115,10 @@ class Native:
 
     def __call__(self, arguments: Sequence[np.ndarray]) -> list[Any]:
         arrays = [x if x.flags.c_contiguous else x.copy() for x in arguments]
+        for cell, step in self._streams:
+            with cell.lock:
+                arrays.append(cell.array)
+                cell.array, cell.shared = cell.array + step, True
         try:
             results = [allocate() for allocate in self._allocators]
             if self._written:

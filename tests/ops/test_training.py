@@ -41,6 +41,13 @@ def momentum(nesterov):
     return step("Momentum", {"accum": A}, [moved, speed], f"_{nesterov}", **scalars)
 
 
+def keras_momentum(nesterov):
+    speed = MOMENTUM * A - RATE * G
+    moved = X + (MOMENTUM * speed - RATE * G if nesterov else speed)
+    scalars = {"lr": RATE, "momentum": MOMENTUM, "use_nesterov": nesterov}
+    return step("KerasMomentum", {"accum": A}, [moved, speed], f"_{nesterov}", **scalars)
+
+
 def rms_prop(name, **mean):
     means, square = [decayed(value, G) for value in mean.values()], decayed(A, G * G)
     speed = MOMENTUM * B + RATE * G / np.sqrt(square - sum(means) ** 2 + EPSILON)
@@ -68,7 +75,7 @@ CASES = [
     step("GradientDescent", {}, [X - RATE * G], gradient="delta", alpha=RATE),
     step("Adagrad", {"accum": A}, [X - RATE * G / np.sqrt(SUMMED), SUMMED], lr=RATE),
     step("AdagradV2", {"accum": A}, [X - RATE * G / (np.sqrt(SUMMED) + EPSILON), SUMMED], lr=RATE, epsilon=EPSILON),
-    *(make(nesterov) for make in (adam, momentum) for nesterov in (False, True)),
+    *(make(nesterov) for make in (adam, momentum, keras_momentum) for nesterov in (False, True)),
     rms_prop("RMSProp"),
     rms_prop("CenteredRMSProp", mg=B),
     adadelta(),

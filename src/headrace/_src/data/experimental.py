@@ -18,10 +18,10 @@ from headrace._src.data import arguments, structure
 from headrace._src.data.dataset import Dataset, check_dataset, make, scalar_function
 from headrace._src.data.functions import Traced, trace_with_state
 from headrace._src.data.iterator import Cursor
-from headrace._src.data.optional import scalar
 from headrace._src.data.plan import AUTOTUNE, Mode, Plan
 from headrace._src.data.stages import mapping, ordering
 from headrace._src.formats import tfrecord
+from headrace._src.ops.optionals import scalar
 
 Transformation = Callable[[Dataset], Dataset]
 

@@ -17,9 +17,10 @@ from headrace._src.core.tensor import EagerTensor, Opaque
 from headrace._src.core.type_spec import TensorSpec
 from headrace._src.data import structure
 from headrace._src.data.functions import runner
-from headrace._src.data.optional import HandleSpec, Maybe, Optional, declared, scalar
+from headrace._src.data.optional import HandleSpec, Optional
 from headrace._src.data.plan import Plan, Settings, check_plan
 from headrace._src.data.structure import Element
+from headrace._src.ops.optionals import Maybe, declared, scalar
 from headrace._src.tracing.trackable import Trackable
 
 _consumer = functools.partial(op, host=True, stateful=True, gradient=False)

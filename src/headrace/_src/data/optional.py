@@ -9,52 +9,11 @@ import numpy as np
 from headrace._src.base import dtypes
 from headrace._src.base.tensor_shape import TensorShape
 from headrace._src.core.conversion import Composite
-from headrace._src.core.registry import DTypes, Shapes, op, raw
+from headrace._src.core.registry import raw
 from headrace._src.core.state import state
-from headrace._src.core.tensor import EagerTensor, Opaque
+from headrace._src.core.tensor import EagerTensor
 from headrace._src.core.type_spec import TensorSpec, TypeSpec
 from headrace._src.data import structure
-from headrace._src.data.structure import Element
-
-
-class Maybe(Opaque):
-    """The value of an Optional's variant tensor."""
-
-    def __init__(self, element: Element | None) -> None:
-        self.element = element
-
-    def __repr__(self) -> str:
-        return "<optional without a value>" if self.element is None else "<optional>"
-
-
-def scalar(*_: Any, **__: Any) -> tuple[()]:
-    return ()
-
-
-def declared(*_: Any, output_shapes: Shapes, **__: Any) -> Shapes:
-    return output_shapes
-
-
-@op("OptionalNone() -> optional: variant", shape=scalar, host=True, gradient=False)
-def optional_none() -> Maybe:
-    return Maybe(None)
-
-
-@op("OptionalFromValue(components: *Toutput_types) -> optional: variant", shape=scalar, host=True)
-def optional_from_value(components: list[Any]) -> Maybe:
-    return Maybe(components)
-
-
-@op("OptionalHasValue(optional: variant) -> has_value: bool", shape=scalar, host=True, gradient=False)
-def optional_has_value(optional: Maybe) -> np.ndarray:
-    return np.array(optional.element is not None)
-
-
-@op("OptionalGetValue(optional: variant) -> components: *output_types", shape=declared, host=True)
-def optional_get_value(optional: Maybe, *, output_types: DTypes, output_shapes: Shapes) -> Element:
-    if optional.element is None:
-        raise ValueError("The given optional does not have a value.")
-    return optional.element
 
 
 class Optional(Composite):

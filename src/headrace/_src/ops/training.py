@@ -70,6 +70,11 @@ def _momentum(var: Array, accum: Array, lr: Array, grad: Array, momentum: Array,
     return var - (grad * lr + accum * momentum * lr if use_nesterov else accum * lr), accum
 
 
+def _keras_momentum(var: Array, accum: Array, lr: Array, grad: Array, momentum: Array, use_nesterov: bool) -> Any:
+    accum = accum * momentum - grad * lr
+    return var + (accum * momentum - grad * lr if use_nesterov else accum), accum
+
+
 def _adam(
     var: Array, m: Array, v: Array, beta1_power: Array, beta2_power: Array, lr: Array, beta1: Array, beta2: Array,
     epsilon: Array, grad: Array, use_nesterov: bool,
@@ -116,6 +121,10 @@ def _ftrl(
 _define("ResourceApplyGradientDescent", lambda var, alpha, delta: [var - delta * alpha], "var", "alpha delta")
 _define("ResourceApplyMomentum", _momentum, "var accum", "lr grad momentum", use_nesterov=False)
 _define("ResourceSparseApplyMomentum", _momentum, "var accum", "lr grad indices momentum", use_nesterov=False)
+_define("ResourceApplyKerasMomentum", _keras_momentum, "var accum", "lr grad momentum", use_nesterov=False)
+_define(
+    "ResourceSparseApplyKerasMomentum", _keras_momentum, "var accum", "lr grad indices momentum", use_nesterov=False
+)
 _define(
     "ResourceApplyAdam", _adam, "var m v", "beta1_power beta2_power lr beta1 beta2 epsilon grad", use_nesterov=False
 )

@@ -93,6 +93,10 @@ class Writer:
         """With `counted`, a loop's functions take two more inputs first, which the caller passes."""
         node.op = op.type
         node.input.extend(map(spell, op.inputs))
+        if op.type == "AddV2" and op.outputs[0].dtype is dtypes.string:  # TensorFlow is stricter about these two.
+            node.op = "Add"
+        elif op.type == "ConcatV2" and len(op.inputs) == 2:
+            node.op, node.input[1] = "Identity", f"^{name_of(op.inputs[1].op) or node.input[1]}"
         controls = (name_of(each) for each in (*op.control_inputs, *waits))
         node.input.extend(f"^{name}" for name in dict.fromkeys(controls) if name)
         if hasattr(op.definition, "node"):
@@ -102,6 +106,8 @@ class Writer:
         else:
             self.definitions[op.type] = op.definition
             self._encode_attrs(node, op, counted)
+            for name in ("N", "Tidx") if node.op == "Identity" != op.type else ():
+                del node.attr[name]
         if op.gradient is not None and (kind := self.gradient_of(op)):
             node.attr["_gradient_op_type"].s = kind.encode()
         if self.add_shapes and op.outputs:
@@ -143,6 +149,7 @@ class Writer:
 
         if definition.node.problem:
             raise NotImplementedError(f"The node {node.name!r} cannot be saved: {definition.node.problem}")
+        node.op = definition.node.op
         for name, value in definition.node.attr.items():
             if name != "_class":
                 node.attr[name].CopyFrom(value)

@@ -16,6 +16,7 @@ from headrace._src.base.tensor_shape import Shape, merge
 from headrace._src.core.dispatch import apply
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
+from headrace._src.formats.graphs import composed
 from headrace._src.formats.graphs.builder import Builder, Handler
 from headrace._src.formats.graphs.library import find_op
 from headrace._src.formats.graphs.nodes import Node
@@ -130,7 +131,7 @@ def _on_handle(op: str) -> Handler:
 
 def _reference_identity(builder: Builder, node: Node, inputs: list[Any]) -> Any:
     if id(inputs[0]) not in builder.notes:
-        return builder.apply(node, inputs, "Identity")
+        return builder.apply(node, inputs, "Identity", var_name="")
     return _as_reference(builder, node, _handle_of(builder, inputs[0]), False)
 
 
@@ -211,107 +212,22 @@ _ARRAY_OPS: dict[str, Callable[..., Any]] = {
     "Concat": _concat,
     "Split": _split,
 }
-
-
-def _list_concat(builder: Builder, node: Node, inputs: list[Any]) -> Any:
-    shape, dtype = spelled(node.get("element_shape")), node.need("element_dtype")
-    return raw.TensorListConcatV2(inputs[0], shape, np.zeros(0, np.int64), dtype, name=builder.name(node))[0].op
-
-
-def _parse_example(builder: Builder, node: Node, inputs: list[Any]) -> Any:
-    def vector(keys: Any) -> Any:
-        return raw.Pack(keys) if keys else np.zeros(0, object)
-
-    count = len(node.get("sparse_types", ()))
-    if node.op == "ParseExample":
-        serialized, _, *rest = map(builder.read, inputs)
-        split = count + len(node.get("Tdense", ()))
-        sparse, dense, defaults = rest[:count], rest[count:split], rest[split:]
-    else:
-        serialized, *defaults = map(builder.read, inputs)
-        sparse, dense = node.need("sparse_keys"), node.need("dense_keys")
-    raw.ParseExampleV2(
-        serialized, vector(()), vector(sparse), vector(dense), vector(()), defaults, count,
-        node.get("sparse_types", ()), (), (), node.get("dense_shapes", ()), name=builder.name(node),
-    )  # fmt: skip
-    return state.graph.operations[-1]
-
-
-def _composed(compose: Callable[..., Any]) -> Handler:
-    """`compose` takes the node and its inputs, and returns its one output."""
-
-    def build(builder: Builder, node: Node, inputs: list[Any]) -> Any:
-        return raw.Identity(compose(node, *map(builder.read, inputs)), name=builder.name(node)).op
-
-    return build
-
-
-def _global_normalization(node: Node, x: Any, mean: Any, variance: Any, offset: Any, scale: Any) -> Any:
-    factor = raw.Rsqrt(variance + node.need("variance_epsilon"))
-    return (x - mean) * (factor * scale if node.need("scale_after_normalization") else factor) + offset
-
-
-def _padded_convolution(node: Node, x: Any, paddings: Any, filter: Any) -> Any:
-    padded = raw.MirrorPad(x, paddings, mode=node.need("mode"))
-    return raw.Conv2D(padded, filter, strides=node.need("strides"), padding=node.need("padding"))
-
-
-def _resized_convolution(node: Node, x: Any, size: Any, paddings: Any, filter: Any) -> Any:
-    resized = raw.ResizeBilinear(x, size, align_corners=node.get("resize_align_corners", False))
-    return _padded_convolution(node, raw.Cast(resized, x.dtype), paddings, filter)
-
-
-def _to_bool(node: Node, x: Any) -> Any:
-    if x.ndim is None:
-        truths = raw.NotEqual(x, raw.ZerosLike(x))
-        return raw.SelectV2(raw.Equal(raw.Rank(x), 0), raw.Any(raw.Reshape(truths, (-1,)), 0), raw.Size(x) > 0)
-    return raw.Size(x) > 0 if x.ndim else raw.NotEqual(x, raw.ZerosLike(x))
-
-
-def _permuted(node: Node, x: Any) -> Any:
-    source, target = node.get("src_format", b"NHWC"), node.get("dst_format", b"NCHW")
-    if x.ndim and x.shape[0] == len(source) - 2:  # Only the spatial sizes.
-        source, target = source.translate(None, b"NC"), target.translate(None, b"NC")
-    return raw.GatherV2(x, list(map(source.index, target)), 0)
-
-
-def _device_index(node: Node) -> Any:
-    names = node.need("device_names")
-    return names.index(b"CPU") if b"CPU" in names else len(names)
-
-
-def _adjusted_contrast(node: Node, images: Any, factor: Any, low: Any, high: Any) -> Any:
-    return raw.Minimum(raw.Maximum(raw.AdjustContrastv2(raw.Cast(images, dtypes.float32), factor), low), high)
-
-
-_COMPOSED: dict[str, Callable[..., Any]] = {
-    "AdjustContrast": _adjusted_contrast,
-    "BatchNormWithGlobalNormalization": _global_normalization,
-    "DataFormatVecPermute": _permuted,
-    "DeviceIndex": _device_index,
-    "FusedPadConv2D": _padded_convolution,
-    "FusedResizeAndPadConv2D": _resized_convolution,
-    "NonMaxSuppression": lambda node, *inputs: raw.NonMaxSuppressionV2(*inputs, node.get("iou_threshold", 0.5)),
-    "ToBool": _to_bool,
-}
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 TABLES = (*_TABLES.split(), *(f"{name}V2" for name in _TABLES.split()), "MutableDenseHashTableV2")
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_SAME, lambda builder, node, inputs: builder.apply(node, inputs, _SAME[node.op])),
-    **dict.fromkeys(("Variable", "VariableV2"), _variable),
+    **dict.fromkeys(("Variable", "VariableV2", "TemporaryVariable"), _variable),
     **dict.fromkeys(("VarHandleOp", *TABLES), _handle),
     **dict.fromkeys(_UPDATES, _update),
     **dict.fromkeys(("Placeholder", "PlaceholderV2"), _placeholder),
-    **dict.fromkeys(("ParseExample", "ParseSingleExample"), _parse_example),
     **{f"TensorArray{name}V{n}": _on_array(build) for name, build in _ARRAY_OPS.items() for n in (2, 3)},
-    **{name: _composed(compose) for name, compose in _COMPOSED.items()},
+    **composed.HANDLERS,
+    **dict.fromkeys(("RefIdentity", "DestroyTemporaryVariable"), _reference_identity),
     "CountUpTo": _on_handle("ResourceCountUpTo"),
     "IsVariableInitialized": _on_handle("VarIsInitializedOp"),
     "ReadVariableOp": _unless_frozen(lambda node, name, x: raw.Identity(x, name)),
-    "RefIdentity": _reference_identity,
     "ResourceGather": _unless_frozen(_frozen_gather),
     "ResourceGatherNd": _unless_frozen(lambda node, name, x, indices: raw.GatherNd(x, indices, name=name)),
     "TensorArrayV3": _new_array,
-    "TensorListConcat": _list_concat,
     "VariableShape": _unless_frozen(lambda node, name, x: raw.Shape(x, node.get("out_type"), name)),
 }

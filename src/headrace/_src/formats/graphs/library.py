@@ -16,7 +16,25 @@ from headrace._src.formats.graphs.nodes import MAX_OUTPUTS, Edge, Node, edge_of,
 from headrace._src.formats.graphs.raising import MAX_NESTING, structured
 
 MAX_INLINED_NODES = 5_000_000
-_OUTPUT_NAMES = {"Switch": ("output_false", "output_true"), "Merge": ("output", "value_index")}
+_CALLERS = ("PartitionedCall", "If", "While", "Case", "BatchFunction")
+_GATES = "i: T, cs: T, f: T, o: T, ci: T, co: T, h: T"
+_SPARSE = "{0}indices: {1}*int64, {0}values: *{0}types, {0}shapes: {1}*int64"
+_SEQUENCES = f"""{_SPARSE.format("context_sparse_", "Ncontext_sparse")}, context_dense_values: *Tcontext_dense,
+    {_SPARSE.format("feature_list_sparse_", "Nfeature_list_sparse")},
+    feature_list_dense_values: *feature_list_dense_types"""
+# The outputs of ops that have several and are built from other ops, since a function refers to them by name.
+_OUTPUTS = {
+    **dict.fromkeys(("Switch", "RefSwitch"), "output_false: T, output_true: T"),
+    **dict.fromkeys(("Merge", "RefMerge"), "output: T, value_index: int32"),
+    **dict.fromkeys(("LSTMBlockCell", "BlockLSTM", "BlockLSTMV2"), _GATES),
+    "GRUBlockCell": "r: T, u: T, c: T, h: T",
+    "LookupTableExport": "keys: Tkeys, values: Tvalues",
+    "ParseExample": f"{_SPARSE.format('sparse_', 'Nsparse')}, dense_values: *Tdense",
+    "ParseSingleExample": f"{_SPARSE.format('sparse_', 'num_sparse')}, dense_values: *Tdense",
+    "ParseSequenceExample": f"{_SEQUENCES}, feature_list_dense_lengths: Nfeature_list_dense*int64",
+    "ParseSingleSequenceExample": _SEQUENCES,
+    "TensorListConcat": "tensor: element_dtype, lengths: int64",
+}
 
 
 class Function(NamedTuple):
@@ -89,6 +107,8 @@ class Library:
 
     def outputs_of(self, op: str) -> Sequence[Arg] | None:
         """An op's outputs, from our definition or else the file's."""
+        if op in _OUTPUTS:
+            return registry._parse(_OUTPUTS[op])
         if op not in self.protos and (definition := find_op(op)):
             return definition.outputs
         described = self.protos[op].signature if op in self.protos else self.op_defs.get(op)
@@ -149,8 +169,6 @@ class Library:
         return name, node.ports[port]
 
     def _place(self, node: Node, output: str, index: int) -> int:
-        if output in (names := _OUTPUT_NAMES.get(node.op.removeprefix("Ref"), ())):
-            return names.index(output)
         if node.op.endswith(_CALLERS):
             return index
         arguments, start = self.outputs_of(node.op), 0
@@ -161,9 +179,6 @@ class Library:
                 return start + index
             start += length_of(argument, node)
         raise ValueError(f"Node {node.name!r} ({node.op}) has no output named {output!r}.")
-
-
-_CALLERS = ("PartitionedCall", "If", "While", "Case", "BatchFunction")
 
 
 def length_of(argument: Arg, node: Node) -> int:

@@ -116,7 +116,10 @@ def _loop(name: str, frame: list[Node], exits: list[Node], homes: dict[str, Any]
     loop.switches = {node.name: places[node.inputs[0][0]] for node in switches}
     made: list[Node] = [loop]
     for node in exits:
-        made.append(Node(node.name, "Identity", [(loop.name, loop.switches[node.inputs[0][0]])], attr=node.attr))
+        source = inner[node.inputs[0][0]]
+        while source.op in ("Identity", "RefIdentity"):  # A gradient's loop has these.
+            source = inner[source.inputs[0][0]]
+        made.append(Node(node.name, "Identity", [(loop.name, loop.switches[source.name])], attr=node.attr))
     given = {*enters, *places, *loop.switches}
     rest = {name: node for name, node in inner.items() if name not in given}
     loop.verdict = condition.name, 0

@@ -10,7 +10,7 @@ from headrace._src.base.dtypes import DType
 from headrace._src.core.dispatch import apply
 from headrace._src.core.registry import Arg, OpDef
 from headrace._src.core.tensor import SymbolicTensor
-from headrace._src.formats.graphs.library import Library, length_of
+from headrace._src.formats.graphs.library import Library, find_op, length_of
 from headrace._src.formats.graphs.nodes import Node
 
 
@@ -28,7 +28,8 @@ class Unavailable(OpDef):
         shapes = _shapes(node, len(types))
         waited_for = "^" in node.ports
         super().__init__("_(inputs: *T)", fail, lambda inputs: shapes, "", True, waited_for, None, {})
-        self.name, self.node, self.library = node.op, node, library
+        self.node, self.library = node, library
+        self.name = f"{node.op}Unavailable" if find_op(node.op) else node.op  # The engine knows some ops by name.
         self.outputs = tuple(Arg(f"output_{i}", dtype.name, None, dtype) for i, dtype in enumerate(types))
         self.single = False
 
@@ -39,7 +40,7 @@ def _declared_types(node: Node, library: Library) -> list[DType]:
         raise NotImplementedError
     types: list[Any] = []
     for argument in arguments:
-        kind = argument.fixed or node.need(argument.type)
+        kind: Any = argument.fixed or node.need(argument.type)
         types += kind if argument.count == "" else [kind] * length_of(argument, node)
     return list(map(dtypes.as_dtype, types))
 

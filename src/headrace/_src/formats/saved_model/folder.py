@@ -119,6 +119,8 @@ class Stored:
 
         try:
             yield
+        except NotImplementedError as error:
+            raise errors.UnimplementedError.of(f"{error} (in the SavedModel {self.path})") from None
         except (
             ValueError,
             TypeError,

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from headrace._src.base import errors
 from headrace._src.core.graph import building
 from headrace._src.tracing.concrete import ConcreteFunction
 from headrace._src.tracing.function import PolymorphicFunction
@@ -93,7 +94,7 @@ class LoadedFunction(PolymorphicFunction):
         for concrete in self._concretes:
             try:
                 yield concrete, concrete._signature.bind(args, kwargs)
-            except NotImplementedError:
+            except errors.UnimplementedError:
                 if len(self._concretes) == 1:
                     raise
 

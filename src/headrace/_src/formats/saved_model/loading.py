@@ -136,12 +136,16 @@ class _Loader:
         resource, function = self.nodes[number], vars(self.nodes[number]).get(method)
         if function is None or resource._self_failure:
             return []
-        concrete = function.get_concrete_function() if isinstance(function, LoadedFunction) else function
+        concrete: Any = function.get_concrete_function() if isinstance(function, LoadedFunction) else function
         try:
             return run_once(lambda: [x for x in nest.flatten(concrete._body()) if x is not None])
         except errors.UnimplementedError as error:
             resource._self_failure = error
-            return []
+        except errors.InvalidArgumentError as error:
+            if method != "_create_resource" or getattr(error.op, "type", "") != "Placeholder":
+                raise
+            objects.without_handle(resource)
+        return []
 
     def _create(self, number: int) -> None:
         resource = self.nodes[number]

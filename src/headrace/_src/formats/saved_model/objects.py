@@ -7,6 +7,7 @@ from typing import Any
 from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import Shape
 from headrace._src.core.cell import Cell
+from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import raw
 from headrace._src.core.tensor import EagerTensor
 from headrace._src.tracing.resources import TrackableResource
@@ -77,6 +78,11 @@ class Resource(UserObject, TrackableResource):
         if self._self_failure is not None:
             raise type(self._self_failure).of(str(self._self_failure))  # type: ignore[attr-defined]
         return self._resource_handle
+
+
+def without_handle(resource: Resource) -> None:
+    """For a resource that is only there to have its `_initialize` run."""
+    vars(resource).update(_create_resource=lambda: convert_to_tensor(0), _resource_handle=convert_to_tensor(0))
 
 
 class WithEntries:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,6 +27,8 @@ from headrace._src.tracing.resources import Asset
 
 
 class _Model(objects.UserObject):
+    initializer: Any
+
     def __init__(self, stored: Stored) -> None:
         meta_graph = stored.meta_graph
         self._self_stored = stored
@@ -151,11 +152,8 @@ def load_graph(stored: Stored, skip_checkpoint: bool) -> _Model:
         model.restore(prefix)
     run_once(lambda: model._initialize() or [])  # type: ignore[func-returns-value]
     # Saved again, the model fills its tables as it did here. A resource is what the format gives that job to.
-    model.initializer = initializer = objects.Resource()
-    placeholder = functools.partial(convert_to_tensor, 0)
-    vars(initializer).update(
-        _create_resource=placeholder, _initialize=model._initialize, _resource_handle=placeholder()
-    )
-    unlisted = [x for x in model._self_variables if x._cell.array is not None]
-    model._all_variables = unlisted  # Those in no collection too.
+    model.initializer = objects.Resource()
+    objects.without_handle(model.initializer)
+    model.initializer._initialize = model._initialize
+    model._all_variables = [x for x in model._self_variables if x._cell.array is not None]  # Unlisted ones too.
     return model

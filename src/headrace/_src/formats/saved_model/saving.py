@@ -33,7 +33,7 @@ from headrace._src.tracing.concrete import ConcreteFunction
 from headrace._src.tracing.function import PolymorphicFunction
 from headrace._src.tracing.resources import Asset, TrackableResource
 from headrace._src.tracing.trace_types import leaves
-from headrace._src.tracing.trackable import Trackable, original
+from headrace._src.tracing.trackable import Trackable, original, wrap
 
 _RESOURCE_METHODS = ("_create_resource", "_initialize", "_destroy_resource")
 _log = logging.getLogger("tensorflow")
@@ -130,7 +130,10 @@ class _Saver:
         self._methods: dict[int, dict[str, Any]] = {}
         self._names: dict[ConcreteFunction, str] = {}
         self._signature_map = SignatureMap(self.signatures)
-        ObjectGraph(root, self._children)  # Tracing a function may add variables to an object that was passed.
+        self._slots: dict[int, Any] = {}
+        first = ObjectGraph(root, self._children)  # Tracing a function may add variables to an object that was passed.
+        # TensorFlow cannot load a model that lists an optimizer's slots as such, so they are its children.
+        self._slots = {id(first.nodes[n]): [first.nodes[x] for *_, x in slots] for n, slots in first.slots.items()}
         self.graph = ObjectGraph(root, self._children)
         self.numbers: dict[int, int] = {}  # The node for each tensor that a function may capture, by its id.
         self._held: list[Any] = []
@@ -146,6 +149,8 @@ class _Saver:
             if id(node) not in self._methods:
                 self._methods[id(node)] = {name: _resource_function(node, name) for name in _RESOURCE_METHODS}
             children |= self._methods[id(node)]
+        if id(node) in self._slots:
+            children["_slot_variables"] = wrap(self._slots[id(node)])
         if original(node) is original(self.root):
             children["signatures"] = self._signature_map
         return children
@@ -156,8 +161,6 @@ class _Saver:
             proto = self.objects.nodes.add()
             for name, child in graph.children[number].items():
                 proto.children.add(node_id=child, local_name=name)
-            for variable, name, slot in graph.slots.get(number, ()):
-                proto.slot_variables.add(original_variable_node_id=variable, slot_name=name, slot_variable_node_id=slot)
             self._describe(number, node, proto, directory)
         for number, node in enumerate(graph.nodes):
             self._add_functions(node, self.objects.nodes[number])

@@ -44,7 +44,7 @@ class Signature:
         by_keyword = not args and concrete._signature.python.parameters.keys() == {"args", "kwargs"}
         plain = by_keyword and all(type(spec) is TensorSpec for spec in kwargs.values())
         self.inputs = dict(
-            sorted(zip(kwargs if plain else [x.op.name for x in arguments], arguments), key=lambda x: x[0])
+            sorted(zip(sorted(kwargs) if plain else [x.op.name for x in arguments], arguments), key=lambda x: x[0])
         )
         self.specs = {name: TensorSpec(x.shape, x.dtype, name) for name, x in self.inputs.items()}
         self.outputs = self._named(concrete.structured_outputs)
@@ -71,10 +71,9 @@ class Signature:
         function = FunctionWriter(writer, graph, unique_name("__inference_signature_wrapper_", graph.name), ())
         inputs = [*self.inputs.items(), *(("capture", x) for x in graph.internal_captures)]
         names = {id(x): function.argument(name, x.dtype, x._dims, x._handle) for name, x in inputs}
-        node = function.proto.node_def.add(
-            name="Call", input=[names[id(x)] for x in parameters + graph.internal_captures]
-        )  # type: ignore[operator]
-        fill_call(node, callee, [*parameters, *graph.internal_captures], graph)
+        passed = [*parameters, *graph.internal_captures]
+        node = function.proto.node_def.add(name=function.unique("Call"), input=[names[id(x)] for x in passed])
+        fill_call(node, callee, passed, graph)
         places = {id(y): place for place, y in enumerate(graph.outputs)}
         for y in nest.flatten(self.outputs, expand_composites=True):
             function.result(f"Call:output:{places[id(y)]}", y.dtype)

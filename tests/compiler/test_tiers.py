@@ -163,3 +163,21 @@ def test_a_small_eager_op_gives_the_same_bits_however_often_it_is_called(counts,
     for _ in range(300):
         last = step()
     assert [y.numpy().tobytes() for y in last] == [y.numpy().tobytes() for y in first]
+
+
+def test_seeded_random_numbers_are_the_same_in_every_tier():
+    def draws(tier):
+        @tf.function
+        def function(x):
+            for _ in tf.range(3):
+                x += tf.random.normal([5])
+            return x + tf.random.uniform([5]) + tf.nn.dropout(x, 0.5)
+
+        tf.random.set_seed(1)
+        with pinned(tier):
+            return [function(tf.ones(5)) for _ in range(3)]
+
+    interpreted, native = draws("interpreter"), draws("native")
+    tf.random.set_seed(None)
+    assert not np.allclose(native[0], native[1])
+    np.testing.assert_allclose(native, interpreted, atol=1e-5)

@@ -105,7 +105,7 @@ class Builder:
             if not missing and (self.keeps_names or ":" in node.name):
                 raise ValueError(f"Node {node.name!r} ({node.op}): {error}") from None
             later = (NotImplementedError if missing else ValueError)(str(error).partition(" [Op:")[0])
-            made = unavailable.stand_in(node, self.library, inputs, later, self.name(node))
+            made = unavailable.stand_in(node, self.library, list(map(self.read, inputs)), later, self.name(node))
         if isinstance(made, Operation):
             self.values[node.name], self.done[node.name] = list(made.outputs), (made,)
             if not all(is_known(y._dims) for y in made.outputs) and "_output_shapes" in node.attr:

@@ -156,6 +156,8 @@ def placeholder_shape(library: Any, node: Node) -> Shape:
 
 
 def _placeholder(builder: Builder, node: Node, inputs: list[Any]) -> Any:
+    if not builder.exact:
+        raise ValueError(f"You must feed a value for the placeholder {node.name!r}.")
     shape = placeholder_shape(builder.library, node)
     return raw.Placeholder(dtype=node.need("dtype"), shape=shape, name=builder.name(node)).op
 

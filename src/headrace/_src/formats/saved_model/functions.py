@@ -25,6 +25,8 @@ _BUILT = ("graph", "structured_outputs", "_output_type", "_dtypes", "_single", "
 class LoadedConcreteFunction(ConcreteFunction):
     """`describe` gives the parameters and the `(args, kwargs)` of specs. `body` is traced on placeholders for them."""
 
+    result_specs: Callable[[], Any] | None = None  # If the file has them, they are the `structured_outputs`.
+
     def __init__(
         self, name: str, describe: Callable[[], tuple[inspect.Signature, Any]], body: Callable[..., Any]
     ) -> None:
@@ -42,7 +44,10 @@ class LoadedConcreteFunction(ConcreteFunction):
         elif name in _BUILT:
             with _building, building(None):
                 if "graph" not in vars(self):
-                    vars(self).update(vars(trace(self._name, self._body, self._signature, self._input_type)))
+                    built = trace(self._name, self._body, self._signature, self._input_type)
+                    if self.result_specs is not None:
+                        built.structured_outputs = self.result_specs()
+                    vars(self).update(vars(built))
         return object.__getattribute__(self, name)
 
     def _bind_flat(self, args: Sequence[Any], kwargs: dict[str, Any], error: TypeError) -> list[Any]:

@@ -142,7 +142,7 @@ class _Loader:
         except errors.UnimplementedError as error:
             resource._self_failure = error
         except errors.InvalidArgumentError as error:
-            if method != "_create_resource" or getattr(error.op, "type", "") != "Placeholder":
+            if method != "_create_resource" or not getattr(error.op, "type", "").startswith("Placeholder"):
                 raise
             objects.without_handle(resource)
         return []
@@ -194,9 +194,11 @@ class _Loader:
                 outputs = Builder(self.library, HANDLERS).call(name, given)
                 return type_of(structures.decode(saved.output_signature), specs=True).from_tensors(iter(outputs))
 
-        return LoadedConcreteFunction(
+        made = LoadedConcreteFunction(
             name.removeprefix("__inference_").rstrip("0123456789").rstrip("_"), describe, body
         )
+        made.result_specs = lambda: structures.decode(saved.output_signature)
+        return made
 
     def _matches(self, stored: Any) -> dict[int, Any]:
         """The checkpoint's node for each of the model's, by following the same names from both roots."""

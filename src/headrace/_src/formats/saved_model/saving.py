@@ -259,7 +259,7 @@ class _Saver:
             inputs = _flat_arguments(concrete) + concrete.graph.internal_captures
             name = unique_name("__inference_", concrete.graph.name)
             if saved:
-                specs = concrete.structured_input_signature, _specs(concrete.structured_outputs)
+                specs = concrete.structured_input_signature, _specs(concrete.graph.structured_outputs)
                 self._record(name, concrete.captured_inputs, *specs)
             self._names[concrete] = self.writer.function(concrete.graph, name, inputs=inputs)
         return self._names[concrete]

@@ -47,7 +47,7 @@ class Signature:
             sorted(zip(sorted(kwargs) if plain else [x.op.name for x in arguments], arguments), key=lambda x: x[0])
         )
         self.specs = {name: TensorSpec(x.shape, x.dtype, name) for name, x in self.inputs.items()}
-        self.outputs = self._named(concrete.structured_outputs)
+        self.outputs = self._named(concrete.graph.structured_outputs)
 
     @staticmethod
     def _named(result: Any) -> dict[Any, Any]:
@@ -62,7 +62,7 @@ class Signature:
     def can_wrap(cls, concrete: ConcreteFunction) -> bool:
         takes = all(isinstance(leaf, (TypeSpec, Literal)) for leaf in leaves(concrete._input_type))
         return takes and all(
-            type(k) is str and _is_output(y) for k, y in cls._named(concrete.structured_outputs).items()
+            type(k) is str and _is_output(y) for k, y in cls._named(concrete.graph.structured_outputs).items()
         )
 
     def write(self, writer: Writer, callee: str, parameters: Sequence[Any]) -> str:

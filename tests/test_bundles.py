@@ -14,8 +14,8 @@ from numpy.testing import assert_array_equal
 import headrace as tf
 from headrace._src.base import files
 from headrace._src.core.registry import raw
-from headrace._src.formats import bundle, slices, sorted_table
 from headrace._src.protos import checkpoint as messages
+from headrace._src.storage import bundle, slices, sorted_table
 
 NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64 complex128"
 WHOLE = np.arange(24, dtype=np.float32).reshape(6, 4)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import headrace as tf
-from headrace._src.formats.tfrecord import masked_checksum
+from headrace._src.storage.tfrecord import masked_checksum
 
 D, X, io = tf.data.Dataset, tf.data.experimental, tf.io
 Ragged = io.RaggedFeature

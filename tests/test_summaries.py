@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import headrace as tf
 from headrace._src.core.registry import raw
-from headrace._src.formats.events import summary_iterator
 from headrace._src.protos.config import RunMetadata
 from headrace._src.protos.summary import Summary
+from headrace._src.storage.events import summary_iterator
 
 
 def events(folder):

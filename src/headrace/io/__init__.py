@@ -42,6 +42,6 @@ from headrace._src.api.strings.serialization import (
 )
 from headrace._src.base.namespace import children as _children
 from headrace._src.formats.graphs.message_files import write_graph as write_graph
-from headrace._src.formats.tfrecord import TFRecordOptions as TFRecordOptions, TFRecordWriter as TFRecordWriter
+from headrace._src.storage.tfrecord import TFRecordOptions as TFRecordOptions, TFRecordWriter as TFRecordWriter
 
 __getattr__ = _children(__name__)

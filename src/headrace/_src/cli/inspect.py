@@ -15,13 +15,13 @@ from google.protobuf.message import DecodeError
 
 from headrace._src.api.checkpoints import folders
 from headrace._src.base import dtypes, errors, files
-from headrace._src.formats import bundle, sorted_table
 from headrace._src.formats.graphs import control, legacy, raising
 from headrace._src.formats.graphs.library import find_op
 from headrace._src.formats.graphs.message_files import read_message
-from headrace._src.formats.tfrecord import masked_checksum, read_records
 from headrace._src.protos import example, graph, saved_model, summary
 from headrace._src.protos.tensor import shape_from_proto
+from headrace._src.storage import bundle, sorted_table
+from headrace._src.storage.tfrecord import masked_checksum, read_records
 
 _USAGE = """usage: headrace inspect PATH
 

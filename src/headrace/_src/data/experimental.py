@@ -20,8 +20,8 @@ from headrace._src.data.functions import Traced, trace_with_state
 from headrace._src.data.iterator import Cursor
 from headrace._src.data.plan import AUTOTUNE, Mode, Plan
 from headrace._src.data.stages import mapping, ordering
-from headrace._src.formats import tfrecord
 from headrace._src.ops.optionals import scalar
+from headrace._src.storage import tfrecord
 
 Transformation = Callable[[Dataset], Dataset]
 

@@ -19,9 +19,9 @@ from headrace._src.data import arguments, structure
 from headrace._src.data.dataset import Dataset, make
 from headrace._src.data.plan import AUTOTUNE
 from headrace._src.data.stages import files
-from headrace._src.formats.compression import check_compression
 from headrace._src.formats.text import read_csv
 from headrace._src.ops.csv_records import FIELD_TYPES, field_reader
+from headrace._src.storage.compression import check_compression
 
 _RECORD = TensorSpec((), dtypes.string)
 

@@ -28,9 +28,9 @@ from headrace._src.data.functions import runner
 from headrace._src.data.plan import usable_cores
 from headrace._src.data.readers import TFRecordDataset
 from headrace._src.data.stages import ordering
-from headrace._src.formats.tfrecord import TFRecordWriter
 from headrace._src.protos.structure import SnapshotMetadataRecord, StructuredValue
 from headrace._src.protos.tensor import array_to_proto, shape_from_proto, shape_to_proto
+from headrace._src.storage.tfrecord import TFRecordWriter
 
 _SPEC, _METADATA, _VERSION = "dataset_spec.pb", "snapshot.metadata", 2
 

@@ -8,8 +8,8 @@ import itertools
 from collections.abc import Iterator
 
 from headrace._src.base import errors
-from headrace._src.formats.compression import open_to_read
 from headrace._src.ops.csv_records import OpenQuote, split_fields
+from headrace._src.storage.compression import open_to_read
 
 
 def _first_line(start: bytes, path: str) -> bytes:

@@ -13,9 +13,9 @@ from headrace._src.base import errors, files
 from headrace._src.base.dtypes import DType, from_numpy
 from headrace._src.core.registry import DTypes, op
 from headrace._src.core.static import Operand
-from headrace._src.formats import bundle, slices
 from headrace._src.ops import shapes
 from headrace._src.prims import Array
+from headrace._src.storage import bundle, slices
 
 
 def _texts(array: Array) -> list[str]:

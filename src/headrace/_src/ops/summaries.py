@@ -13,13 +13,13 @@ from google.protobuf.message import DecodeError
 from headrace._src.base import dtypes, errors
 from headrace._src.core.registry import ByteStrings, op
 from headrace._src.core.tensor import Opaque
-from headrace._src.formats.events import EventFile
 from headrace._src.ops import shapes
 from headrace._src.ops.audio import encode_wav
 from headrace._src.ops.image.codecs import encode_png
 from headrace._src.prims import Array
 from headrace._src.protos import summary as messages
 from headrace._src.protos.tensor import array_to_proto
+from headrace._src.storage.events import EventFile
 
 _summary = functools.partial(op, shape=shapes.scalar, host=True, gradient=False)
 _writing = functools.partial(op, shape=lambda *_, **__: [], host=True, stateful=True)

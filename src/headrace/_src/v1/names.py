@@ -313,7 +313,7 @@ NAMES: dict[str, dict[str, str]] = {
         "v1.pipelines": """batch input_producer limit_epochs match_filenames_once range_input_producer shuffle_batch
             slice_input_producer string_input_producer""",
         "v1.queue_runners": "QueueRunner add_queue_runner start_queue_runners",
-        "formats.events": "summary_iterator",
+        "storage.events": "summary_iterator",
         "v1.saved_model": "import_meta_graph",
         "formats.graphs.meta_graph": "export_meta_graph",
         "protos.checkpoint": "SaverDef",

@@ -11,7 +11,6 @@ from headrace._src.core.graph import default_graph
 from headrace._src.core.operation import Operation
 from headrace._src.core.state import state
 from headrace._src.core.static import static_value
-from headrace._src.formats.bundle import replace_file
 from headrace._src.formats.graphs.builder import Builder as NodeBuilder
 from headrace._src.formats.graphs.importer import element, refuse_writes
 from headrace._src.formats.graphs.message_files import serialized
@@ -20,6 +19,7 @@ from headrace._src.formats.saved_model import folder, tensor_info
 from headrace._src.protos import saved_model as messages
 from headrace._src.protos.tensor import array_to_proto
 from headrace._src.runtime.session import needed_ops
+from headrace._src.storage.bundle import replace_file
 from headrace._src.v1.mirror import tf
 
 

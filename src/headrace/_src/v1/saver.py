@@ -12,8 +12,8 @@ from headrace._src.base import dtypes, files
 from headrace._src.core.graph import building, default_graph
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
-from headrace._src.formats import bundle
 from headrace._src.protos.checkpoint import SaverDef
+from headrace._src.storage import bundle
 from headrace._src.tracing.scopes import control_dependencies, init_scope
 from headrace._src.tracing.trace_types import is_variable
 from headrace._src.v1.graphs import GraphKeys, name_scope, placeholder_with_default

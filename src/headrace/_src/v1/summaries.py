@@ -14,8 +14,8 @@ from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.graph import Graph, default_graph
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
-from headrace._src.formats.events import EventFile
 from headrace._src.protos import summary as messages
+from headrace._src.storage.events import EventFile
 from headrace._src.v1.graphs import GraphKeys, name_scope
 
 

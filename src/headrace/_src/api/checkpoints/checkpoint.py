@@ -14,7 +14,7 @@ from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.graph import outermost
 from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor, Tensor
-from headrace._src.formats.bundle import open_checkpoint
+from headrace._src.storage.bundle import open_checkpoint
 from headrace._src.tracing.scopes import init_scope, inside_function, name_scope
 from headrace._src.tracing.trackable import AutoTrackable, Trackable, original, wrap
 from headrace._src.tracing.variable import Variable

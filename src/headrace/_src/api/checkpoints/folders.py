@@ -11,9 +11,9 @@ from typing import Any
 from google.protobuf import text_format
 
 from headrace._src.base import errors, files
-from headrace._src.formats import bundle
 from headrace._src.protos import checkpoint as messages
 from headrace._src.protos.tensor import DataType
+from headrace._src.storage import bundle
 
 _POLL_SECONDS = 1.0
 

@@ -14,8 +14,8 @@ from headrace._src.base import dtypes, errors
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
-from headrace._src.formats.bundle import Item, Reader, write_bundle
 from headrace._src.protos import checkpoint as messages
+from headrace._src.storage.bundle import Item, Reader, write_bundle
 from headrace._src.tracing.scopes import init_scope
 from headrace._src.tracing.trackable import DictWrapper, Trackable, original, wrap
 from headrace._src.tracing.variable import Variable

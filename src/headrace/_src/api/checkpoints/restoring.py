@@ -30,7 +30,7 @@ from headrace._src.core.graph import outermost
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor
-from headrace._src.formats.bundle import BundleReader, Reader, open_checkpoint
+from headrace._src.storage.bundle import BundleReader, Reader, open_checkpoint
 from headrace._src.tracing.scopes import init_scope, inside_function
 from headrace._src.tracing.trackable import original, wrap
 

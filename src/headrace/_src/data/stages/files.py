@@ -13,10 +13,10 @@ from headrace._src.base import errors
 from headrace._src.base.files import translated
 from headrace._src.data.plan import Located, Plan, Stage, stage
 from headrace._src.data.structure import Element
-from headrace._src.formats.compression import check_compression, open_to_read, read_up_to
 from headrace._src.formats.text import read_csv, read_lines
-from headrace._src.formats.tfrecord import read_records
 from headrace._src.ops.csv_records import Columns, check_delimiter
+from headrace._src.storage.compression import check_compression, open_to_read, read_up_to
+from headrace._src.storage.tfrecord import read_records
 
 _FILES = "filenames: string, compression_type: string, buffer_size: int64"
 

@@ -11,7 +11,6 @@ from headrace._src.base import dtypes, errors, files, nest
 from headrace._src.core.graph import building, localize
 from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor, Tensor
-from headrace._src.formats.bundle import BundleReader
 from headrace._src.formats.graphs.attrs import dtype_of
 from headrace._src.formats.graphs.builder import Builder
 from headrace._src.formats.graphs.importer import HANDLERS, refuse_writes, run_once
@@ -26,6 +25,7 @@ from headrace._src.formats.saved_model.functions import (
     SignatureMap,
 )
 from headrace._src.protos.tensor import shape_from_proto
+from headrace._src.storage.bundle import BundleReader
 from headrace._src.tracing.resources import Asset
 from headrace._src.tracing.trace_types import type_of
 from headrace._src.tracing.variable import Variable

@@ -21,7 +21,6 @@ from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor
 from headrace._src.core.type_spec import TensorSpec, type_spec_from_value
-from headrace._src.formats.bundle import Item, replace_file, write_bundle
 from headrace._src.formats.graphs.exporter import Writer, op_def, unique_name
 from headrace._src.formats.graphs.message_files import serialized
 from headrace._src.formats.saved_model import folder, structures
@@ -29,6 +28,7 @@ from headrace._src.formats.saved_model.functions import SignatureMap
 from headrace._src.formats.saved_model.serving import ServingGraph, Signature, traced
 from headrace._src.protos import saved_model as messages
 from headrace._src.protos.tensor import shape_to_proto
+from headrace._src.storage.bundle import Item, replace_file, write_bundle
 from headrace._src.tracing.concrete import ConcreteFunction
 from headrace._src.tracing.function import PolymorphicFunction
 from headrace._src.tracing.resources import Asset, TrackableResource

@@ -23,10 +23,10 @@ from google_crc32c import extend
 from headrace._src.base import dtypes, errors, files
 from headrace._src.base.dtypes import DType
 from headrace._src.base.memory import aligned_empty
-from headrace._src.formats import slices
-from headrace._src.formats.sorted_table import encode_table, read_table, read_varint, varint
 from headrace._src.protos import checkpoint as messages
 from headrace._src.protos.tensor import array_from_proto, array_to_proto, shape_to_proto
+from headrace._src.storage import slices
+from headrace._src.storage.sorted_table import encode_table, read_table, read_varint, varint
 
 _PIECE = 1 << 19  # Small enough to stay in the cache between its checksum and its copy.
 _VERSION = 1

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from headrace._src.base import errors, files
-from headrace._src.formats.tfrecord import masked_checksum
+from headrace._src.storage.tfrecord import masked_checksum
 
 MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER = 48

@@ -13,7 +13,7 @@ from google_crc32c import value as crc32c
 
 from headrace._src.base import errors
 from headrace._src.base.files import open_binary, translated
-from headrace._src.formats.compression import check_compression, deflater, open_to_read, read_up_to
+from headrace._src.storage.compression import check_compression, deflater, open_to_read, read_up_to
 
 _HEADER, _LENGTH, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<Q"), struct.Struct("<I")
 

@@ -13,8 +13,8 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from headrace._src.base import errors, files
-from headrace._src.formats.tfrecord import TFRecordWriter, read_records
 from headrace._src.protos import summary as messages
+from headrace._src.storage.tfrecord import TFRecordWriter, read_records
 
 _serial = itertools.count()
 

@@ -1,0 +1,1 @@
+"""Files of bytes: tensor bundles, TFRecords, event files."""

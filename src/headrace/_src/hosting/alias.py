@@ -77,4 +77,6 @@ def load_keras() -> Any:
     except ModuleNotFoundError as error:
         if error.name not in ("keras", "keras._tf_keras"):
             raise
-        raise ImportError("`tf.keras` needs Keras 3. Install it with `pip install 'headrace[keras]'`.") from None
+        raise ImportError(
+            "`tf.keras` needs Keras 3. Install headrace's `keras` extra, or `pip install keras`."
+        ) from None

@@ -210,6 +210,19 @@ def test_an_op_that_we_lack_fails_only_if_it_runs():
         session_of(const("x", 1.0), node("y", "Neg", "x", sideways=True)).run("y:0")
 
 
+def test_fused_cells_are_built_from_plain_ops():
+    x, h, w = (np.sin(np.arange(np.prod(shape), dtype="f")).reshape(shape) for shape in ((2, 1, 1), (1, 1), (2, 4)))
+    session = session_of(
+        *(const("x", x), const("h", h + 1), const("w", w), const("none", [0.0]), const("b", [0.0] * 4)),
+        const("length", np.int64(1)),
+        node("lstm", "BlockLSTM", "length", "x", "h", "h", "w", "none", "none", "none", "b"),
+    )
+    i, candidate, f, o = w[1]
+    sigmoid = lambda x: 1 / (1 + np.exp(-x))
+    expected = sigmoid(o) * np.tanh(sigmoid(i) * np.tanh(candidate) + sigmoid(f + 1))
+    np.testing.assert_allclose(session.run("lstm:6").ravel(), [expected, 0], rtol=1e-5)
+
+
 def test_names_input_map_and_return_elements():
     graph_def = v1.GraphDef(node=[fed("x"), node("y", "Square", "x")])
     with tf.Graph().as_default(), v1.Session() as session:

@@ -163,6 +163,19 @@ def test_a_resource_of_the_users_own(tmp_path):
     assert loaded.f() == b"hello" and loaded.note.asset_path == str(tmp_path / "model" / "assets" / "note")
 
 
+def test_a_pipeline_inside_a_function(tmp_path):
+    module, numbers = tf.Module(), tf.data.Dataset.range
+    total = lambda dataset: dataset.reduce(tf.constant(0, tf.int64), lambda a, b: a + tf.reduce_sum(b))
+    module.f = tf.function(
+        lambda n: total(numbers(n).map(tf.square).batch(2)), input_signature=[tf.TensorSpec([], tf.int64)]
+    )
+    tf.saved_model.save(module, tmp_path)
+    module.g = tf.function(lambda: total(numbers(3).map(lambda n: tf.ragged.range([n]))), input_signature=[])
+    with pytest.raises(NotImplementedError, match="dense tensors"):
+        tf.saved_model.save(module, tmp_path)
+    assert tf.saved_model.load(tmp_path).f(4) == 14
+
+
 def test_optimizer_slots_come_back(tmp_path):
     module = tf.Module()
     module.w, module.optimizer = tf.Variable(1.0), v1.train.MomentumOptimizer(0.5, 0.9)

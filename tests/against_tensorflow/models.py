@@ -246,6 +246,28 @@ def read_function(path):
         return session.run(tf.import_graph_def(graph_def, {"n": tf.constant(27)}, ["Identity:0"]))
 
 
+def write_pipeline(path):
+    module = tf.Module()
+    module.scale = tf.Variable(2.0)
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 3])])
+    def run(rows):
+        dataset = tf.data.Dataset.from_tensor_slices(rows).map(lambda row: row * module.scale)
+        dataset = dataset.filter(lambda row: row[0] > -1.6).repeat(2).batch(4).prefetch(1)
+        total = 0.0
+        for batch in dataset:
+            total = total / 2 + tf.reduce_sum(batch)
+        return total, dataset.reduce(0, lambda count, _: count + 1)
+
+    module.run = run
+    tf.saved_model.save(module, str(path))
+
+
+def read_pipeline(path):
+    model = tf.saved_model.load(str(path))
+    return model.run(X[0])
+
+
 def older_ops():
     """Ops that we only read. Each is called on constants."""
     ops, wave = tf.raw_ops, lambda *shape: tf.constant(np.sin(np.arange(np.prod(shape))).reshape(shape), tf.float32)

@@ -12,7 +12,7 @@ import pytest
 
 SCRIPT = Path(__file__).with_name("models.py")
 WAYS = [("tensorflow", "headrace"), ("headrace", "tensorflow"), ("headrace", "headrace")]
-MODELS = ["mixed", "served", "resaved", "keras", "frozen", "training", "simple", "function"]
+MODELS = ["mixed", "served", "resaved", "keras", "frozen", "training", "simple", "function", "pipeline"]
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,6 @@ import numpy as np
 
 from headrace._src.base import dtypes, errors
 from headrace._src.core.conversion import Composite
-from headrace._src.core.graph import FuncGraph
 from headrace._src.core.registry import DTypes, Shapes, op, raw
 from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor, Opaque
@@ -20,6 +19,7 @@ from headrace._src.data.functions import runner
 from headrace._src.data.optional import HandleSpec, Optional
 from headrace._src.data.plan import Plan, Settings, check_plan
 from headrace._src.data.structure import Element
+from headrace._src.ops.control_flow import Graph
 from headrace._src.ops.optionals import Maybe, declared, scalar
 from headrace._src.tracing.trackable import Trackable
 
@@ -107,7 +107,7 @@ def dataset_to_single_element(
     shape=declared,
 )
 def reduce_dataset(
-    input_dataset: Plan, initial_state: Element, other_arguments: Element, *, f: FuncGraph, output_types: DTypes,
+    input_dataset: Plan, initial_state: Element, other_arguments: Element, *, f: Graph, output_types: DTypes,
     output_shapes: Shapes, use_inter_op_parallelism: bool = True, metadata: bytes = b"",
 ) -> Element:  # fmt: skip
     run, total = runner(f, other_arguments), initial_state

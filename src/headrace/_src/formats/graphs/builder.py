@@ -130,6 +130,8 @@ class Builder:
         definition, counts, attrs, types = node.prepared
         inputs = list(map(self.read, inputs)) if self.notes else inputs
         self.expect(inputs, types)
+        if named := [attr.name for attr in definition.attrs if attr.kind == "Graph"]:
+            attrs = attrs | {name: self._standalone(attrs[name]) for name in named}
         if definition.state is not None and "shared_name" in attrs:
             attrs = {**attrs, "_state": self.resource(definition, node, attrs)}
         gradient = self._saved_gradient(node) if node.op == "IdentityN" else None
@@ -169,6 +171,17 @@ class Builder:
         outputs = [inner.read(inner.value(edge)) for edge in function.results]
         self.expect(outputs, [dtype_of(x.type) if x.type else None for x in results])
         return outputs
+
+    def _standalone(self, name: str) -> FuncGraph:
+        """A function as a graph of its own, for a dataset to call on each element."""
+        self.library.function(name)
+        proto = self.library.protos[name]
+        with building(FuncGraph(name)) as graph:
+            for place, x in enumerate(proto.signature.input_arg):
+                declared = proto.arg_attr[place].attr.get("_output_shapes") if place in proto.arg_attr else None
+                graph.add_argument(dtype_of(x.type), (declared and decode(declared) or [None])[0])
+            graph.set_outputs(Builder(self.library, self.handlers).call(name, graph.arguments))
+        return graph
 
     @contextlib.contextmanager
     def inside(self, graph: FuncGraph) -> Iterator[FuncGraph]:
@@ -230,8 +243,6 @@ def _prepare(definition: OpDef, node: Node, given: int, changed: dict[str, Any])
         types += (list(kind) + [None] * length)[:length] if isinstance(kind, tuple) else [kind] * length
     attrs = {}
     for attr in definition.attrs:
-        if attr.kind == "Graph":
-            raise NotImplementedError(f"headrace cannot load the function that a {node.op} calls")
         value = stored.pop(attr.name, None)
         attrs[attr.name] = attr.normalize(changed.get(attr.name, None if value is None else decode(value)))
         if attr.kind == "Shape" and value is not None and value.shape.unknown_rank:

@@ -68,7 +68,7 @@ class Writer:
         self.stacks: dict[str, Stack] = {}
         self.definitions: dict[str, OpDef] = {}
         self.gradient_of: Callable[[Operation], str | None] = lambda op: None
-        self.leaves_out: Callable[[Operation], bool] = lambda op: False
+        self.keeps: Callable[[Operation], bool] = lambda op: True  # For the ops of functions.
         self.spellings: dict[int, tuple[str, str]] = {}  # For each tensor in a function: that, and `node:index`.
         self._names: dict[Any, str] = {}
         self._copied: set[str] = set()
@@ -236,7 +236,7 @@ class FunctionWriter:
         for x in self.inputs:
             self.spellings[id(x)] = self.argument(x.op.name, x.dtype, x._dims, x._handle)
         operations = [op for op in graph.operations if not (op.outputs and id(op.outputs[0]) in self.spellings)]
-        operations = [op for op in operations if not self.writer.leaves_out(op)]
+        operations = list(filter(self.writer.keeps, operations))
         waits, last = _program_order(operations)
         for op in operations:
             self.node(op, waits.get(op, ()))

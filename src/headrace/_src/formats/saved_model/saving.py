@@ -124,8 +124,7 @@ class _Saver:
         self.writer = Writer(add_shapes=True)
         if options.experimental_custom_gradients:
             self.writer.gradient_of = self._gradient
-        if options.experimental_debug_stripper:
-            self.writer.leaves_out = lambda op: op.type == "Assert"
+        self.writer.keeps = self._keeps
         self.serving = ServingGraph(self.writer, self.meta_graph, self.function)
         self._methods: dict[int, dict[str, Any]] = {}
         self._names: dict[ConcreteFunction, str] = {}
@@ -138,6 +137,17 @@ class _Saver:
         self.numbers: dict[int, int] = {}  # The node for each tensor that a function may capture, by its id.
         self._held: list[Any] = []
         self._gradients: list[tuple[str, FuncGraph, Any]] = []
+
+    def _keeps(self, op: Operation) -> bool:
+        origin: Any = op.attrs.get("_state")
+        if "Dataset" in op.type and hasattr(origin, "spec"):
+            dense = all(isinstance(x, TensorSpec) for x in nest.flatten(origin.spec))
+            if "generator" in origin.private or not dense:
+                raise NotImplementedError(
+                    f"headrace cannot save the dataset stage {origin.label}: only pipelines of dense tensors that "
+                    f"call no generator are saved. It was made at:\n{source.describe(op.stack)}"
+                )
+        return not (op.type == "Assert" and self.options.experimental_debug_stripper)
 
     def _children(self, node: Any) -> dict[str, Any]:
         if isinstance(node, PolymorphicFunction):

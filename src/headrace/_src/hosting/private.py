@@ -54,6 +54,8 @@ _NAMES: dict[str, dict[str, str]] = {
     },
     "python.ops.math_ops": {"is_nan": "math:is_nan"},
     "python.ops.ragged.ragged_tensor": {"RaggedTensor": ":RaggedTensor"},
+    "python.saved_model.signature_constants": {"*": "saved_model"},
+    "python.saved_model.tag_constants": {"*": "saved_model"},
     "python.trackable.data_structures": {
         "ListWrapper": _TRACKABLE + "ListWrapper",
         "_DictWrapper": _TRACKABLE + "DictWrapper",

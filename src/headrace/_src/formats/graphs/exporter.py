@@ -115,7 +115,7 @@ class Writer:
 
     def _encode_attrs(self, node: Any, op: Operation, counted: bool) -> None:
         values, definition = op.attrs, op.definition
-        if op.subgraphs and "output_shapes" in values:
+        if op.type.removeprefix("Stateless") in ("If", "Case", "While"):
             values = {**values, "output_shapes": [()] * 2 * counted + [y._dims for y in op.outputs]}
         for argument, given in zip(definition.inputs, op.arguments):
             if argument.count == "":

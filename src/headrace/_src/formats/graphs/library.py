@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +17,6 @@ from headrace._src.formats.graphs.raising import MAX_NESTING, structured
 
 MAX_INLINED_NODES = 5_000_000
 _CALLERS = ("PartitionedCall", "If", "While", "Case", "BatchFunction")
-_DATA_OPS = ("data.experimental", "data.iterator", "data.readers", "v1.data")  # The registry does not look in these.
 _GATES = "i: T, cs: T, f: T, o: T, ci: T, co: T, h: T"
 _SPARSE = "{0}indices: {1}*int64, {0}values: *{0}types, {0}shapes: {1}*int64"
 _SEQUENCES = f"""{_SPARSE.format("context_sparse_", "Ncontext_sparse")}, context_dense_values: *Tcontext_dense,
@@ -49,8 +47,6 @@ class Function(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def find_op(name: str) -> registry.OpDef | None:
-    for module in _DATA_OPS if "Dataset" in name or "Iterator" in name else ():
-        importlib.import_module(f"headrace._src.{module}")
     return registry.find(name) if name.isidentifier() else None
 
 

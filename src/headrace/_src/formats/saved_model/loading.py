@@ -11,6 +11,7 @@ from headrace._src.base import dtypes, errors, files, nest
 from headrace._src.core.graph import building, localize
 from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor, Tensor
+from headrace._src.core.type_spec import TensorSpec
 from headrace._src.formats.graphs.attrs import dtype_of
 from headrace._src.formats.graphs.builder import Builder
 from headrace._src.formats.graphs.importer import HANDLERS, refuse_writes, run_once
@@ -88,7 +89,7 @@ class _Loader:
             concretes = [self.concrete(name, saved.function_spec) for name in saved.concrete_functions]
             return LoadedFunction("restored_function", concretes, functools.partial(_parameters, saved.function_spec))
         if kind == "bare_concrete_function":
-            return self.concrete(saved.concrete_function_name, saved.function_spec)
+            return self.concrete(saved.concrete_function_name, saved.function_spec, saved.argument_keywords)
         if kind == "user_object" and saved.identifier in _CONTAINERS:
             return _CONTAINERS[saved.identifier]()
         if kind == "user_object":
@@ -177,14 +178,20 @@ class _Loader:
                 return node
         return [self.concrete(name) for name in sorted(names)]
 
-    def concrete(self, name: str, function_spec: Any = None) -> LoadedConcreteFunction:
+    def concrete(self, name: str, function_spec: Any = None, keywords: Any = ()) -> LoadedConcreteFunction:
         if name not in self.traces or name not in self.library.protos:
             raise ValueError(f"the function {name!r} is missing")
         saved = self.traces[name]
 
+        def flat_specs() -> list[TensorSpec]:
+            """A function that was cut from a TensorFlow 1 graph has no structure, only tensors."""
+            inputs = self.library.protos[name].signature.input_arg
+            own = inputs[: len(inputs) - len(saved.bound_inputs)]
+            return [TensorSpec(None, dtype_of(x.type), key) for x, key in zip(own, [*keywords, *[None] * len(own)])]
+
         def describe() -> Any:
             with self.stored.reading():
-                args, kwargs = structures.decode(saved.canonicalized_input_signature)
+                args, kwargs = structures.decode(saved.canonicalized_input_signature) or (flat_specs(), {})
                 return _parameters(function_spec), (tuple(args), dict(kwargs))
 
         def body(*args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,8 @@
 """The table reaches every op that compiles."""
 
 import functools
+import subprocess
+import sys
 
 import headrace as tf
 from headrace._src.core import registry
@@ -32,3 +34,16 @@ def test_every_compiled_op_has_a_case():
         if not case.raises:
             missing -= reached(case)
     assert not missing, " ".join(sorted(missing))
+
+
+def test_every_op_is_found_by_name_in_a_new_process():
+    program = """if True:
+        import sys
+        from headrace._src.core import registry
+        assert registry.find("AddV2") and "headrace._src.data" not in sys.modules
+        print(*[name for name in sys.argv[1:] if not registry.find(name)])
+    """
+    assert tf.data.Dataset and tf.compat.v1.data.Iterator and tf.compat.v1.TFRecordReader  # Each defines ops.
+    names = [op.name for op in registry.all_ops() if op.body.__module__.startswith("headrace.")]
+    missing = subprocess.check_output([sys.executable, "-c", program, *names], text=True)
+    assert "BatchDatasetV2" in names and not missing.split()

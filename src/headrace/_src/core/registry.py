@@ -25,7 +25,7 @@ from headrace._src.core import hooks
 
 OPS: dict[str, OpDef] = {}
 REQUIRED: Any = object()
-_FAMILIES = "headrace._src.ops"
+_HOMES = ("ops", "data", "v1")  # The packages that define ops, searched in this order.
 
 
 def _text(value: str | bytes) -> str:
@@ -187,29 +187,34 @@ def op(
 
 
 @functools.cache
-def _sources() -> dict[str, bytes]:
-    """The text of each family, so that only the one that defines an op need be imported."""
-    root = importlib.import_module(_FAMILIES).__path__[0]
+def _sources(home: str) -> dict[str, bytes]:
+    """The text of each module of a package, so that only the one that defines an op need be imported."""
+    root = os.path.join(os.path.dirname(os.path.dirname(__file__)), home)
     sources = {}
     for folder, _, files in os.walk(root):
         for path in sorted(os.path.join(folder, file) for file in files if file.endswith(".py")):
+            module = path[len(root) : -3].replace(os.sep, ".").removesuffix(".__init__")
             with open(path, "rb") as source:
-                sources[path[len(root) : -3].replace(os.sep, ".").removesuffix(".__init__")] = source.read()
+                text = source.read()
+            if home == "ops" or re.search(rb"\n@(op|stage)\(", text):
+                sources[f"headrace._src.{home}{module}"] = text
     return sources
 
 
 def find(name: str) -> OpDef | None:
     """Returns the op of this name, importing its family if need be."""
-    for spelling in (f'"{name}(', f'"{name}"'):  # In a signature, or handed to a helper that builds one.
-        for module, text in _sources().items() if name not in OPS else ():
-            if name not in OPS and spelling.encode() in text:
-                importlib.import_module(_FAMILIES + module)
+    for home in _HOMES:
+        for spelling in (f'"{name}(', f'"{name}"'):  # In a signature, or handed to a helper that builds one.
+            for module, text in _sources(home).items() if name not in OPS else ():
+                if name not in OPS and spelling.encode() in text:
+                    importlib.import_module(module)
     return OPS.get(name)
 
 
 def all_ops() -> Iterator[OpDef]:
-    for module in _sources():
-        importlib.import_module(_FAMILIES + module)
+    for home in _HOMES:
+        for module in _sources(home):
+            importlib.import_module(module)
     return iter(list(OPS.values()))
 
 

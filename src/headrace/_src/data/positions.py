@@ -23,7 +23,7 @@ from headrace._src.data.stages import batching, files, mapping, ordering, source
 from headrace._src.data.stages.prefetch import ReadAhead
 from headrace._src.protos.tensor import TensorProto, array_from_proto, array_to_proto
 
-_VERSION = 1
+_VERSION = 1  # The names of stages and of their attributes are part of it, and old versions must stay readable.
 # What a stage works out from its plan or from this machine, or cannot keep.
 _REBUILT = {"plan", "settings", "call", "get", "chunks", "pool", "pace", "threads", "in_order", "records", "values"}
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "deque": collections.deque}
@@ -225,7 +225,12 @@ def restore(plan: Plan, saved: np.ndarray) -> Any:
     try:
         text, *arrays = saved.tolist()
         outline, reader = json.loads(text), _Reader(plan, arrays)
-        if (outline["version"], outline["plans"]) != (_VERSION, reader.outline):
+        if outline["version"] != _VERSION:
+            raise errors.UnimplementedError.of(
+                f"The iterator's position was saved in version {outline['version']} of its layout, and this "
+                f"headrace reads version {_VERSION}. Upgrade headrace, or leave the iterator out of the Checkpoint."
+            )
+        if outline["plans"] != reader.outline:
             raise ValueError(f"it was saved from {outline['plans']}, but this pipeline is {reader.outline}")
         stage = reader.decode(outline["position"])
         for number, words in outline["seeds"].items():

@@ -11,7 +11,6 @@ gfile, errors = tf.io.gfile, tf.errors
 def root(request, tmp_path):
     if request.param == "local":
         return str(tmp_path)
-    pytest.importorskip("fsspec")
     return f"memory://{tmp_path.name}"
 
 

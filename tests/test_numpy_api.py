@@ -32,7 +32,7 @@ CALLS = {
     "gcd lcm bitwise_and bitwise_or bitwise_xor": [(N, M), (N, 6)],
     "bitwise_not": [(N,), (N > 0,)],
     "matmul dot": [(CUBE, X.T), (X, ROW), (ROW, CUBE.swapaxes(1, 2)), (N > 0, N.T > 0)],
-    "cross": [(X.T, Y.T), (X[:, :2], Y[:, :3]), (X[:, :2], Y[:, :2])],
+    "cross": [(X.T, Y.T), (X[:, :3], Y[0, :3])],
     "einsum": [("ij,j->i", X, M)],
     "zeros ones": [(3,), ((2, 0), int)],
     "full": [((2, 4), ROW), (2, 1)],
@@ -82,6 +82,12 @@ def test_function_matches_numpy(name, calls):
             for got, wanted in zip(results, map(np.asarray, expected), strict=True):
                 assert (got.dtype.numpy, got.shape) == (wanted.dtype, wanted.shape)
                 np.testing.assert_allclose(got.numpy(), wanted, rtol=1e-5, atol=1e-5)
+
+
+def test_cross_takes_the_third_component_of_a_pair_as_zero():
+    x, y = X[:, :3] * np.float32([1, 1, 0]), Y[:, :3]
+    np.testing.assert_allclose(tnp.cross(x[:, :2], y), np.cross(x, y), rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(tnp.cross(x[:, :2], y[:, :2]), np.cross(x, y)[:, 2], rtol=1e-5, atol=1e-5)
 
 
 def test_types_and_measures():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from headrace._src.core.tensor import Opaque
 class Maybe(Opaque):
     """The value of an Optional's variant tensor."""
 
-    def __init__(self, element: list[Any] | None) -> None:
+    def __init__(self, element: Sequence[Any] | None) -> None:
         self.element = element
 
     def __repr__(self) -> str:
@@ -44,7 +45,7 @@ def optional_has_value(optional: Maybe) -> np.ndarray:
 
 
 @op("OptionalGetValue(optional: variant) -> components: *output_types", shape=declared, host=True)
-def optional_get_value(optional: Maybe, *, output_types: DTypes, output_shapes: Shapes) -> list[Any]:
+def optional_get_value(optional: Maybe, *, output_types: DTypes, output_shapes: Shapes) -> Sequence[Any]:
     if optional.element is None:
         raise ValueError("The given optional does not have a value.")
     return optional.element

@@ -114,3 +114,21 @@ def make_ndarray(tensor: Any) -> np.ndarray:
     from headrace._src.protos.tensor import array_from_proto
 
     return array_from_proto(tensor)
+
+
+def decode_proto(
+    bytes: Any, message_type: str, field_names: Any, output_types: Any, descriptor_source: Any = "local://",
+    message_format: str = "binary", sanitize: bool = False, name: str | None = None,
+) -> Any:  # fmt: skip
+    """Returns how often each named field occurs in each message, and a padded tensor of values for each field."""
+    return raw.DecodeProtoV2(
+        bytes, message_type, field_names, output_types, descriptor_source, message_format, sanitize, name
+    )
+
+
+def encode_proto(
+    sizes: Any, values: Any, field_names: Any, message_type: str, descriptor_source: Any = "local://",
+    name: str | None = None,
+) -> Any:  # fmt: skip
+    """Serializes a message for each row of `sizes`, taking that many of each field's `values`."""
+    return raw.EncodeProto(sizes, values, field_names, message_type, descriptor_source, name)

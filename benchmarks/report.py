@@ -86,7 +86,8 @@ def chart(results: dict[str, Any]) -> str:
         parts.append(f'<rect x="{left}" y="{top}" width="{value * scale:.0f}" height="17" fill="{colour}"/>')
         parts.append(f'<text x="{left + max(value, 1) * scale + 6:.0f}" y="{top + 13}">{value:.2f} ({peer})</text>')
     parts.append(f'<path d="M{left + scale:.0f} 30V{height - 8}" stroke="black" stroke-dasharray="3"/>')
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="660" height="{height}" font-family="sans-serif" font-size="13">'
+    font = 'font-family="sans-serif" font-size="13"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="660" height="{height}" {font}>'
     return "\n".join([head, *parts, "</svg>\n"])
 
 

@@ -46,9 +46,9 @@ def select_a_few(node: Value) -> Array | None:
     (x,), length = order.operands, order.shape[-1]
     if node.shape[:-1] != order.shape[:-1] or count > min(32, length // 4) or x.dtype.kind == "b":
         return None
-    keys = x
+    keys: Array = x
     if p.is_float(x.dtype):  # Integers in the same order, with NaN the largest.
-        bits = p.bitcast(x + 0.0, f"i{x.dtype.itemsize}")
+        bits = p.bitcast(keys + 0.0, f"i{x.dtype.itemsize}")
         largest = p.identity("minimum", bits.dtype)
         keys = p.select(p.is_nan(x), largest, p.select(bits < 0, bits ^ largest, bits))
     keys = ~keys if order.params["descending"] else keys

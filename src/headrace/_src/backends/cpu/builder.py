@@ -351,5 +351,5 @@ class Builder:
 
         return list(level([], *carried) or ())
 
-    def when(self, condition: Register, body: Callable[[], Sequence[Register]], otherwise: Sequence[Register]) -> Any:
+    def when(self, condition: Register, body: Callable[[], Any], otherwise: Sequence[Register]) -> Any:
         return self.loop(0, self.resize(condition, I64), lambda *_: body(), otherwise)

@@ -491,7 +491,7 @@ class DatasetV2(Composite):
         """Applies `options` to the whole pipeline."""
         if not isinstance(options, Options):
             raise TypeError(f"`options` must be a `tf.data.Options`, but got {type(options)}.")
-        return self._then(ordering.WithOptions, "with_options", name, options=options)
+        return self._then(ordering.WithOptions, "with_options", name, options=options, serialized_options=b"")
 
     # Consumers
 

@@ -191,7 +191,8 @@ def take_up_to(stage: Any, count: int) -> list[Element]:
     return elements
 
 
-_TYPED = {"output_types": Attr("output_types", "DTypes", REQUIRED),
+_TYPED = {"serialized_options": Attr("serialized_options", "bytes", REQUIRED),
+          "output_types": Attr("output_types", "DTypes", REQUIRED),
           "output_shapes": Attr("output_shapes", "Shapes", REQUIRED)}  # fmt: skip
 _Kind = TypeVar("_Kind", bound=type[Stage])
 

@@ -33,7 +33,7 @@ from headrace._src.data.structure import Element
 FINISHED: Any = iter(())
 
 
-@stage("OptionsDataset(input_dataset: variant)", serialized_options=b"")
+@stage("OptionsDataset(input_dataset: variant)", typed="serialized_options output_types output_shapes")
 class WithOptions(Stage):
     """The options travel in the plan's origin, so there is nothing to do for each element."""
 

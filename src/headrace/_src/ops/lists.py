@@ -57,7 +57,7 @@ def _row_shape(tensor: Operand, element_shape: Operand) -> Handle:
 def _checked(handle: Any, dtype: DType | None = None) -> TensorList:
     if not isinstance(handle, TensorList):
         raise ValueError(f"The input is not a tensor list, but {handle!r:.100}")
-    if dtype is not None and dtype is not handle.element:
+    if dtype is not None and dtype.numpy != handle.element.numpy:  # An array does not tell variants from strings.
         raise ValueError(f"Invalid data types; the list holds {handle.element.name}, not {dtype.name}")
     return handle
 

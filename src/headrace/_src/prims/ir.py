@@ -220,17 +220,3 @@ def apply(prim: str, operands: Sequence[Array], shape: Dims, dtype: np.dtype, **
 
 def sub_blocks(node: Value) -> tuple[Block, ...]:
     return node.params.get("blocks", ())
-
-
-def to_text(block: Block, indent: str = "") -> str:
-    """Prints a block, one node a line."""
-    lines = [f"{indent}({', '.join(map(repr, block.params))}):"]
-    for node in block.nodes:
-        shown = {k: v for k, v in node.params.items() if k != "blocks"}
-        if node.prim == "const":
-            shown = {"array": node.params["array"].tolist() if node.size <= 8 else "..."}
-        arguments = [f"%{x.serial}" for x in node.operands] + [f"{k}={v}" for k, v in shown.items()]
-        lines.append(f"{indent}  {node!r} = {node.prim}({', '.join(arguments)})")
-        lines += [to_text(inner, indent + "    ") for inner in sub_blocks(node)]
-    lines.append(f"{indent}  return {', '.join(f'%{x.serial}' for x in block.results)}")
-    return "\n".join(lines)

@@ -12,7 +12,7 @@ JAX_PYTHON ?= .venv/jax/bin/python
 TORCH_PYTHON ?= .venv/torch/bin/python
 PEERS := $(foreach name,tf tf-xla tflite,$(name)=$(HEADRACE_TENSORFLOW_PYTHON)) jax=$(JAX_PYTHON) torch=$(TORCH_PYTHON)
 
-.PHONY: bench compare coverage demo test lint
+.PHONY: bench clients compare coverage demo test lint
 
 demo: .venv/base
 	$(BIN)/headrace run examples/char_transformer.py
@@ -25,6 +25,9 @@ lint: .venv/test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+clients: .venv/clients
+	$(BIN)/pytest -q -n auto tests/clients
 
 compare: .venv/test $(TENSORFLOW_READY)
 	HEADRACE_TENSORFLOW_PYTHON=$(HEADRACE_TENSORFLOW_PYTHON) $(BIN)/pytest -q tests/against_tensorflow
@@ -53,4 +56,8 @@ bench: .venv/base $(TENSORFLOW_READY) $(JAX_PYTHON) $(TORCH_PYTHON)
 
 .venv/test: .venv/base
 	$(BIN)/pip install -q -e '.[test]'
+	touch $@
+
+.venv/clients: .venv/test
+	$(BIN)/pip install -q -e '.[clients]'
 	touch $@

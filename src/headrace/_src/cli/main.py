@@ -6,19 +6,32 @@ import importlib
 import sys
 
 _COMMANDS = {
+    "build": "make a standalone model, the C library, a custom op or op wrappers",
+    "debug": "run a program, and stop at the first op that makes a NaN or an infinity",
+    "info": "show the version, processor, backends and active configuration",
     "inspect": "describe a saved model, graph, checkpoint, event file or TFRecord file",
+    "profile": "run a program, and report where its time goes",
     "run": "run a Python program with `import tensorflow` giving headrace",
 }
 
 
 def _usage() -> str:
+    from headrace._src.cli.options import USAGE
+
     commands = "\n".join(f"  {name:10}{summary}" for name, summary in _COMMANDS.items())
-    return f"usage: headrace COMMAND ...\n       headrace --version\n\ncommands:\n{commands}"
+    return f"usage: headrace COMMAND [OPTION ...] ...\n       headrace --version\n\ncommands:\n{commands}\n\noptions:\n{USAGE}"
 
 
 def main(arguments: list[str] | None = None) -> int:
     """Runs the command and returns its exit code."""
-    command, *rest = (sys.argv[1:] if arguments is None else arguments) or [""]
+    try:
+        from headrace._src.cli import options  # It reads the environment, which may be at fault too.
+
+        command, *rest = options.take(sys.argv[1:] if arguments is None else arguments) or [""]
+        rest = options.take(rest)
+    except ValueError as error:
+        print(f"headrace: {error}", file=sys.stderr)
+        return 2
     if command in _COMMANDS:
         return importlib.import_module(f"headrace._src.cli.{command}").main(rest)
     if command in ("-h", "--help"):

@@ -1,0 +1,1 @@
+"""Runs primitives through XLA, on whatever device JAX has a client for."""

@@ -1,0 +1,1 @@
+"""TensorFlow's C API, and ops written against its C kernel interface."""

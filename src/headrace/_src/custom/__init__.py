@@ -1,0 +1,1 @@
+"""Ops that users define in Python, and generated wrappers for ops."""

@@ -1,0 +1,1 @@
+"""Finds out why a program does what it does."""

@@ -1,0 +1,1 @@
+"""Finds out where a program's time and memory go."""

@@ -21,6 +21,7 @@ class Target:
     features: str
     threads: int = 1
     cache_bytes: int = 512 * 1024  # One core's second-level cache.
+    tight: bool = False  # Packed weights are kept in a file, so tiles should divide them with no padding.
 
     @property
     def is_x86(self) -> bool:
@@ -33,6 +34,8 @@ class Target:
 
     @property
     def registers(self) -> int:
+        if self.triple.startswith("riscv") and "+v" not in self.features.split(","):
+            return 8  # Each lane takes one of the 32 scalar registers.
         return 16 if self.is_x86 and self.vector_bytes < 64 else 32
 
 

@@ -45,6 +45,7 @@ def check_configurations(names: tuple[str, ...]) -> tuple[str, ...]:
 
 class _Thread(threading.local):
     alone = False  # Set where other threads already keep the cores busy, so that native code asks for no help.
+    threads = 0  # If set, it replaces `settings.threads` for what this thread compiles.
 
 
 settings, this_thread = Settings(), _Thread()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from headrace._src.base.config import settings
+from headrace._src.base.config import settings, this_thread
 
 
 @dataclass(frozen=True)
@@ -60,4 +60,5 @@ def _host() -> Target:
 
 
 def host() -> Target:
-    return replace(_host(), threads=settings.threads) if settings.threads else _host()
+    threads = this_thread.threads or settings.threads
+    return replace(_host(), threads=threads) if threads else _host()

@@ -24,8 +24,6 @@ from headrace._src.api.debugging import (
     assert_shapes as assert_shapes,
     assert_type as assert_type,
     check_numerics as check_numerics,
-    disable_check_numerics as disable_check_numerics,
-    enable_check_numerics as enable_check_numerics,
     get_log_device_placement as get_log_device_placement,
     is_numeric_tensor as is_numeric_tensor,
     set_log_device_placement as set_log_device_placement,
@@ -35,6 +33,10 @@ from headrace._src.base.tracebacks import (
     disable_traceback_filtering as disable_traceback_filtering,
     enable_traceback_filtering as enable_traceback_filtering,
     is_traceback_filtering_enabled as is_traceback_filtering_enabled,
+)
+from headrace._src.runtime.numerics import (
+    disable_check_numerics as disable_check_numerics,
+    enable_check_numerics as enable_check_numerics,
 )
 
 __getattr__ = _children(__name__)

@@ -5,7 +5,6 @@ An assertion that can be decided now raises now, even while tracing. Any other b
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -13,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from headrace._src.api.effects import group
-from headrace._src.base import dtypes, errors, source
+from headrace._src.base import dtypes, errors
 from headrace._src.base.tensor_shape import TensorShape
 from headrace._src.core.conversion import convert_all, convert_to_tensor
 from headrace._src.core.operation import Record
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 from headrace._src.core.static import static_value
-from headrace._src.core.tensor import CPU, EagerTensor, Tensor
+from headrace._src.core.tensor import CPU, Tensor
 from headrace._src.tracing.recorder import Recorder
 
 
@@ -277,34 +276,6 @@ def assert_proper_iterable(values: Any) -> None:
 def is_numeric_tensor(tensor: Any) -> bool:
     """Whether `tensor` is a tf.Tensor of numbers."""
     return isinstance(tensor, Tensor) and tensor.dtype.is_numeric
-
-
-class _NumericsChecker(Recorder):
-    """Sits among the tapes, and looks at each op's results instead of keeping them."""
-
-    sees_every_op = True
-
-    def record(self, record: Record) -> None:
-        for place, y in enumerate(record.outputs if record.inputs else ()):
-            if type(y) is not EagerTensor or not y.dtype.is_floating or np.isfinite(y._array).all():
-                continue
-            wide = y._array.astype(np.float64)
-            counts = {"-Inf": wide == -math.inf, "+Inf": wide == math.inf, "NaN": np.isnan(wide)}
-            found = ", ".join(f"{flags.sum()} {kind}" for kind, flags in counts.items() if flags.any())
-            record.stack = state.stack or source.capture()
-            where = record.describe([str(x.shape) for x in record.inputs])
-            raise errors.InvalidArgumentError.of(f"Detected Infinity or NaN in output {place} ({found}). {where}")
-
-
-def enable_check_numerics(stack_height_limit: int = 30, path_length_limit: int = 50) -> None:
-    """Makes the first op on this thread that gives a NaN or an infinity raise. Functions run op by op."""
-    disable_check_numerics()
-    state.tapes += (_NumericsChecker(True, False),)
-
-
-def disable_check_numerics() -> None:
-    """Undoes `enable_check_numerics`."""
-    state.tapes = tuple(tape for tape in state.tapes if not isinstance(tape, _NumericsChecker))
 
 
 class _PlacementLogger(Recorder):

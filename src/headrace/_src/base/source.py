@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+from types import CodeType
 from typing import NamedTuple
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
@@ -26,6 +27,12 @@ class Frame(NamedTuple):
 Stack = tuple[Frame, ...]
 
 
+class GradientStack(tuple[Frame, ...]):
+    """The stack of an op in the backward pass, which is that of the forward op. `label` says whose gradient it is."""
+
+    label = ""
+
+
 def capture() -> Stack:
     """Returns the calling frames that lie outside headrace, innermost first."""
     frames: list[Frame] = []
@@ -38,10 +45,21 @@ def capture() -> Stack:
     return tuple(frames)
 
 
+def own_frames(stack: Stack) -> list[Frame]:
+    """Returns the frames outside installed libraries."""
+    return [frame for frame in stack if not any(mark in frame.file for mark in _LIBRARIES)]
+
+
 def user_frame(stack: Stack) -> Frame | None:
     """Returns the innermost frame outside installed libraries, or failing that the innermost."""
     own = (frame for frame in stack if not any(mark in frame.file for mark in _LIBRARIES))
     return next(own, stack[0] if stack else None)
+
+
+def frame_at(code: CodeType, offset: int) -> Frame:
+    """The frame that was at this offset in `code`. Noting the offset is much quicker than finding the line."""
+    line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
+    return Frame(code.co_filename, line or code.co_firstlineno, code.co_name)
 
 
 def describe(stack: Stack) -> str:

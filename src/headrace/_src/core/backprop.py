@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from headrace._src.base import dtypes
+from headrace._src.base import dtypes, errors, source
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.indexed_slices import IndexedSlices
 from headrace._src.core.operation import Record
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 from headrace._src.core.tensor import Tensor
+from headrace._src.core.watching import watchers
 
 _DIFFERENTIABLE = frozenset(x.as_datatype_enum for x in (*dtypes.INEXACT, dtypes.resource, dtypes.variant))
 
@@ -42,7 +43,7 @@ def backprop(
 
     `records` are in the order they ran. A seed of None adds nothing. A variable's source is its handle.
     """
-    wanted = {source._key for source in sources if differentiable(source)}
+    wanted = {x._key for x in sources if differentiable(x)}
     reached = set(wanted)
     path = []
     for record in records:
@@ -66,11 +67,11 @@ def backprop(
             pending[key] = [gradient]
         return gradient
 
-    outer_stack = state.stack
+    outer_stack, labelled = state.stack, state.graph is not None or bool(watchers)
     try:
         while path:
             record, needs = path.pop()
-            state.stack = record.stack
+            state.stack = _gradient_stack(record) if labelled else record.stack
             arriving = [total(output._key) for output in record.outputs]
             for gradient in arriving:
                 if gradient is not None:
@@ -79,9 +80,43 @@ def backprop(
                         if needed and result is not None:
                             pending.setdefault(x._key, []).append(result)
                     break
+    except Exception as error:
+        _name_forward_op(error, record)
+        raise
     finally:
         state.stack = outer_stack
-    return [total(source._key) for source in sources]
+    return [total(x._key) for x in sources]
+
+
+def forward_stack(record: Record) -> source.Stack:
+    """Where the op was applied. An eager tape notes only the innermost frame, unless there is a watcher."""
+    noted = getattr(record, "caller", None)
+    return record.stack or (() if noted is None else (source.frame_at(*noted),))
+
+
+def _gradient_stack(record: Record) -> source.Stack:
+    if type(record.stack) is source.GradientStack:  # A gradient's own gradient still belongs to the first op.
+        return record.stack
+    stack = source.GradientStack(forward_stack(record) or source.capture())
+    stack.label = _label(record)
+    return stack
+
+
+def _label(record: Record) -> str:
+    if record.gradient is None or record.type != "IdentityN":
+        return f"the gradient of {record.type}"
+    return "the gradient of a tf.function" if hasattr(record, "called") else "a custom gradient"
+
+
+def _name_forward_op(error: Exception, record: Record) -> None:
+    stack = forward_stack(record)
+    if stack and not getattr(error, "names_forward_op", False):
+        error.names_forward_op = True  # type: ignore[attr-defined]
+        note = f"This is in {_label(record)}. The forward op was created at:\n{source.describe(stack)}"
+        if not isinstance(error, errors.OpError):
+            error.add_note(note)
+        elif "The forward op was created at" not in error.message:
+            error.message += f"\n{note}"
 
 
 def _differentiate(record: Record, arriving: list[Any]) -> Sequence[Any]:
@@ -89,7 +124,10 @@ def _differentiate(record: Record, arriving: list[Any]) -> Sequence[Any]:
     function = record.gradient or definition.backward
     if function is None:
         shapes = [str(x.shape) for x in record.inputs]
-        raise LookupError(f"No gradient is defined for this op. {record.describe(shapes)}")
+        record.stack = forward_stack(record) or None
+        error: Any = LookupError(f"No gradient is defined for this op. {record.describe(shapes)}")
+        error.names_forward_op = True
+        raise error
     if record.gradient is None and not definition.raw_gradients:
         for index, gradient in enumerate(arriving):
             if type(gradient) is IndexedSlices:

@@ -17,7 +17,7 @@ import numpy as np
 from headrace._src.base import errors, source
 from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import TensorShape, compatible
-from headrace._src.core import hooks, static
+from headrace._src.core import hooks, static, watching
 from headrace._src.core.conversion import convert_to_tensor, operand
 from headrace._src.core.graph import building, localize, other_home
 from headrace._src.core.operation import Counts, Operation, Record, as_array, group
@@ -49,7 +49,10 @@ def apply(
         attrs = {**attrs, "_state": definition.state(**attrs)}
     if state.graph is None:
         record = Record(definition, inputs, (), attrs, counts)
-        _execute(record)
+        if watching.watchers:
+            watching.execute(record, _execute)
+        else:
+            _execute(record)
     else:
         record = Operation(definition, inputs, [], attrs, counts)
         _add_to_graph(record, name)
@@ -191,7 +194,10 @@ def _call(definition: OpDef, given: Sequence[Any], values: Sequence[Any], name: 
     if key is not None and all(x.dtype.is_numpy_compatible for x in (*record.inputs, *record.outputs)):
         if len(definition.plans) >= _MAX_PLANS:
             definition.plans.clear()
-        definition.plans[key] = _Plan(record)
+        if watching.watchers:
+            watching.keep_plan(_Plan(record), record, key)
+        else:
+            definition.plans[key] = _Plan(record)
     return _results(record)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 _HOMES = {
     "get_item": "ops.slicing",  # (tensor, key): `tensor[key]`.
     "run_graph": "runtime.executor",  # (graph, arrays): the arrays of the graph's outputs.
+    "run_watched": "runtime.watched",  # (executor, arrays): what the executor gives, in sight of the watchers.
     "accelerate": "runtime.eager",  # (plan, record): sees to it that `plan.run` gets faster if it is used.
     "named_gradient": "tracing.custom_gradients",  # (name): the raw gradient function registered under it.
     "graph_def": "formats.graphs.exporter",  # (graph, from_version, add_shapes): the message for a graph,

@@ -184,10 +184,12 @@ def _loop(trace: Any, inputs: list[Any], *, cond: Any, body: Any, **_: Any) -> l
         with trace.nested(is_loop=True) as test:
             values, (flag,) = run(cond, everything, entering, firsts)
             test.results = [lift(_truth(flag))]
+            trace.end_block()
             if _written(trace, {**before, **dict(zip(cells, values[len(inputs) :]))}):
                 raise Unsupported("its condition changes a variable")
         with trace.nested(is_loop=True) as block:
             starts, ends = run(body, everything, entering, firsts)
+            trace.end_block(list(zip(starts, ends)))
             ends += [trace.cells[cell] for cell in cells]
             block.results = [leaf for variable, end in zip(everything, ends) for leaf in variable.leaves(end)]
         fresh = {
@@ -233,6 +235,7 @@ def _choose(trace: Any, index: Array, graphs: Sequence[Any], inputs: list[Any]) 
         trace.cells = dict(before)
         with trace.nested(is_loop=False) as block:
             found = _inside(trace, graph, inputs)
+            trace.end_block()
         outputs.append([None if y.op.type == "FakeParam" else x for x, y in zip(found, graph.outputs)])
         blocks.append(block)
         contents.append(trace.cells)

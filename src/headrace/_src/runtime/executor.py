@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from headrace._src.base.config import settings
+from headrace._src.core import hooks
 from headrace._src.core.graph import FuncGraph
+from headrace._src.core.watching import watchers
 from headrace._src.runtime.interpreter import interpret, schedule_of
 
 if TYPE_CHECKING:
@@ -34,8 +36,12 @@ class Executor:
         self.regions: dict[int, Region] = {}  # By the step that each starts at.
         self._direct: dict[tuple[Any, ...], Any] = {}  # By input shapes, where one region is the whole graph.
         self._early_calls = 0
+        self.twins: dict[Any, Executor] | None = {}  # They run in its place while there are watchers: see watched.py.
+        self.find_region: Any = None  # In a twin, what stands in for `Region.find`.
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
+        if watchers and self.twins is not None:
+            return hooks.run_watched(self, arrays)
         if self._direct:
             direct = self._direct.get(tuple([x.shape for x in arrays]))
             if direct is not None and settings.tier != "interpreter":
@@ -74,7 +80,7 @@ class Executor:
         from headrace._src.runtime.regions import Region  # A program that never needs the compiler never loads it.
 
         with _finding:
-            region = self.regions.get(start) or Region.find(
+            region = self.regions.get(start) or (self.find_region or Region.find)(
                 self.schedule, self.initial, start, values, self._early_calls
             )
             if region is not None:

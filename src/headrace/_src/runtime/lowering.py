@@ -47,6 +47,9 @@ class Lowering(Trace):
                 values[slot] = result
         return [values[slot] for slot in schedule.outputs]
 
+    def end_block(self, carried: Sequence[tuple[Any, Any]] = ()) -> None:
+        """The current block has all of its ops. In a loop's body, `carried` is each variable's start and end."""
+
     def step(self, step: Step, arguments: list[Any]) -> list[Any]:
         op = step.op
         if op.definition.host and op.type not in LOWERINGS and op.type not in control.LOWERINGS:

@@ -54,6 +54,8 @@ def _stack(items: TensorList) -> np.ndarray:
 class Region:
     """The steps from `start` to `end`. If that is none, `reason` says why the one at `start` is interpreted."""
 
+    lowering = Lowering
+
     def __init__(
         self, schedule: Schedule, constants: Sequence[Any], start: int, values: Sequence[Any], calls: int
     ) -> None:
@@ -99,7 +101,7 @@ class Region:
             known: dict[int, Any] = {}
             params: dict[int, Value] = {}
             inputs: dict[int, None] = {}
-            with Lowering() as trace, np.errstate(all="ignore"):
+            with self.lowering() as trace, np.errstate(all="ignore"):
                 for index in range(self.start, self.end):
                     step = self.schedule.steps[index]
                     try:
@@ -120,7 +122,10 @@ class Region:
                     self.inputs = inputs
                     self.outputs = [slot for step in steps for slot in step.outputs if slot not in freed]
                     ordered = sorted(params, key=lambda slot: type(values[slot]) is TensorList)
-                    return Lowered(trace, [params[slot] for slot in ordered], [known[slot] for slot in self.outputs])
+                    return self._finish(trace, [params[at] for at in ordered], [known[at] for at in self.outputs])
+
+    def _finish(self, trace: Lowering, params: Sequence[Value], outputs: Sequence[Any]) -> Lowered:
+        return Lowered(trace, params, outputs)
 
     def _bring_in(self, trace: Lowering, slot: int, value: Any, params: dict[int, Value], looping: bool) -> Any:
         constant = self._constants[slot] is not None

@@ -119,6 +119,7 @@ class _Split:
 
         record = Record(identity_n, list(inputs), results[: self.count], {}, (len(inputs),))
         record.gradient = gradient
+        record.called = self.forward  # type: ignore[attr-defined]
         tape.record(record)
         return results[: self.count]
 

@@ -3,12 +3,34 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
+from headrace._src.base.source import PACKAGE
 from headrace._src.core.operation import Record
 from headrace._src.core.state import state
 from headrace._src.core.tensor import SymbolicTensor, Tensor
+from headrace._src.core.watching import stack_of, watchers
+
+_ours: dict[str, bool] = {}  # Whether each file that has been on the stack is one of headrace's.
+
+
+def _note_caller(record: Any) -> None:
+    """Notes the line that applied an eager op, for errors in its gradient. A whole stack would take too long."""
+    if watchers or state.stack is not None:
+        record.stack = stack_of(record)
+        return
+    frame: Any = sys._getframe(3)
+    while frame is not None:
+        code = frame.f_code
+        ours = _ours.get(code.co_filename)
+        if ours is None:
+            ours = _ours[code.co_filename] = code.co_filename.startswith(PACKAGE)
+        if not ours:
+            record.caller = code, frame.f_lasti
+            return
+        frame = frame.f_back
 
 
 class Recorder:
@@ -32,6 +54,7 @@ class Recorder:
             if x._key in watched or x._variable is not None and self._adopt(x):
                 wanted = True
         if wanted:
+            _note_caller(record)
             self.records.append(record)
             for y in record.outputs:
                 watched.add(y._key)

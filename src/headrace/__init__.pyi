@@ -35,6 +35,7 @@ from headrace import (
     summary as summary,
     sysconfig as sysconfig,
     test as test,
+    tools as tools,
     train as train,
     types as types,
     version as version,

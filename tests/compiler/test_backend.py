@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import headrace as tf
-from headrace._src.backends.cpu import assembler, driver, jit, program, target
+from headrace._src.backends.cpu import assembler, disk_cache, driver, jit, program, target
 from headrace._src.backends.cpu.target import Target
 from headrace._src.compiler.kernels import Kernel
 from tests.compiler.test_products import normal, with_gradients
@@ -84,7 +84,7 @@ def test_the_disk_cache_is_reused_and_survives_damage(tmp_path):
     for entry in folder.iterdir():
         entry.write_bytes(entry.read_bytes()[:-9] + b"damaged!!")
     assert run() == ["200.0", "2"]
-    jit.trim(folder, max(entry.stat().st_size for entry in folder.iterdir()))
+    disk_cache.trim(folder, max(entry.stat().st_size for entry in folder.iterdir()) + 4095)
     assert len(list(folder.iterdir())) == 1
 
 

@@ -17,10 +17,12 @@ class Settings:
     """
 
     def __init__(self) -> None:
-        self.tier = check_tier(os.environ.get("HEADRACE_TIER", "auto"))
         self.threads = int(os.environ.get("HEADRACE_THREADS", "0"))
         self.configurations = check_configurations(_listed("HEADRACE_CONFIG"))
+        usual = "native" if "dbg" in self.configurations else "auto"  # A breakpoint should be hit by the first call.
+        self.tier = check_tier(os.environ.get("HEADRACE_TIER", usual))
         self.per_op = _listed("HEADRACE_PER_OP")
+        self.tensor_float_32, self.deterministic = True, False  # These two matter only on an accelerator.
 
 
 def _listed(variable: str) -> tuple[str, ...]:

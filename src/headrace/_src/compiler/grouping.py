@@ -47,7 +47,7 @@ class _Group:
         return True
 
     def merged(self) -> Kernel | Whole:
-        if isinstance(self.members[0], Whole):
+        if isinstance(self.members[0], Whole) or self.members[0].isolated:
             return self.members[0]
         shape: Dims = tuple(outer // inner for inner, outer in itertools.pairwise(sorted(self.cuts)))[::-1]
         parts = [member.reshaped(shape) for member in self.members if isinstance(member, Kernel)]
@@ -66,7 +66,7 @@ class _Group:
 
 
 def _is_simple(step: Kernel | Whole) -> TypeGuard[Kernel]:
-    return isinstance(step, Kernel) and not step.ordered and len(step.stores) == 1
+    return isinstance(step, Kernel) and not step.ordered and len(step.stores) == 1 and not step.isolated
 
 
 def _reduction(kernel: Kernel) -> list[tuple[int, int]] | None:
@@ -90,7 +90,7 @@ def _bookkeeping_first(steps: list[Kernel | Whole]) -> list[Kernel | Whole]:
             light = _is_plain(step, store) and not step.product and (step.size == 1 or store.target.dtype.kind in "bi")
         else:
             light = in_order and step.node.prim == "check"
-        if light and late.isdisjoint(step.reads):
+        if light and not (step.writes and step.isolated) and late.isdisjoint(step.reads):
             first.append(step)
         else:
             rest.append(step)

@@ -14,6 +14,7 @@ import numpy as np
 from headrace._src.compiler import expressions as e
 from headrace._src.compiler.expressions import Affine, Expr
 from headrace._src.compiler.grouping import group
+from headrace._src.compiler.isolation import Isolated, unpin
 from headrace._src.compiler.kernels import Body, Kernel, Product, Store, Whole
 from headrace._src.compiler.simplify import uniform
 from headrace._src.prims.contractions import label_sizes, labels
@@ -33,15 +34,16 @@ _LARGE = 8192  # Elements that make a pass over memory cost more than another ke
 _INDEX = np.dtype(np.int64)
 
 
-def fuse(root: Block, overwrites: dict[int, Value]) -> Body:
+def fuse(root: Block, overwrites: dict[int, Value], grouped: bool = True) -> Body:
     """`overwrites` maps a result's position to the param whose memory it should take."""
-    inliner = _Inliner(root)
+    inliner = _Inliner(root, grouped)
     inliner.visit(root)
     return inliner.finish(root, overwrites)
 
 
 class _Inliner:
-    def __init__(self, root: Block) -> None:
+    def __init__(self, root: Block, grouped: bool) -> None:
+        self.pinned, self.grouped = unpin(root), grouped
         self.exprs: dict[Value, Expr] = {}
         self.steps: dict[Value, list[Kernel | Whole]] = {}  # Has each value that is in memory.
         self.uses: collections.Counter[Value] = collections.Counter()
@@ -64,12 +66,12 @@ class _Inliner:
             self._in_memory(param)
         for node in block.nodes:
             if node.prim in ELEMENTWISE:
-                expr = Expr(node.prim, node.dtype, tuple(self.exprs[x] for x in node.operands))
+                expr = Expr(node.prim, node.dtype, tuple(self.exprs[x] for x in node.operands), node.origin)
             else:
                 expr = getattr(self, f"_{node.prim}")(node, *node.operands)
             if expr is not None:
                 self.exprs[node] = expr
-                if self._worth_memory(node, expr):
+                if node in self.pinned or self._worth_memory(node, expr):
                     self.store(node)
         for result in block.results:
             self.store(result)
@@ -86,7 +88,7 @@ class _Inliner:
                 # A result that only the loop itself needs still has to be somewhere.
                 step.writes = [found.get(i, _like(x, block)) for i, x in enumerate(blocks[-1].results)]
         replaced = {block.results[index]: param for index, param in overwrites.items()}
-        return Body(block, group(steps, block, replaced), block.results)
+        return Body(block, group(steps, block, replaced) if self.grouped else steps, block.results)
 
     def _worth_memory(self, node: Value, expr: Expr) -> bool:
         if expr.op in _LEAVES and not expr.args or expr.is_strided and node.prim != "gather":
@@ -104,7 +106,7 @@ class _Inliner:
         self.exprs[node] = e.load(node)
         for step in steps:
             if isinstance(step, Kernel):
-                step.origins = [node.origin]
+                step.origins, step.isolated = [node.origin], node.origin if type(node.origin) is Isolated else None
 
     def store(self, node: Value) -> Expr:
         """Gives `node` memory of its own, in row-major order, and returns the load from it."""
@@ -112,7 +114,7 @@ class _Inliner:
             return e.load(node)
         if (
             node.prim == "pad"
-            and 2 * node.operands[0].size > node.size >= _LARGE
+            and (2 * node.operands[0].size > node.size >= _LARGE or node.dtype == np.uint8)  # Few CPUs can mask bytes.
             and self.exprs[node.operands[1]].op == "const"
         ):
             self._in_memory(node, *self._frame(node, *node.operands))
@@ -170,6 +172,14 @@ class _Inliner:
             return e.reshape([self.exprs[x]], x.shape, node.shape)[0]
         except e.Unreachable:
             return e.reshape([self.store(x)], x.shape, node.shape)[0]
+
+    def _laid_out(self, node: Value, x: Value) -> Expr:
+        """A rewrite wants `x` in memory, in row-major order."""
+        expr = self.exprs[x]
+        return expr if expr.is_strided and not expr.args and expr.affine.is_identity(x.shape) else self.store(x)
+
+    def _pin(self, node: Value, x: Value) -> Expr:
+        return self.exprs[x]
 
     def _transpose(self, node: Value, x: Value) -> Expr:
         return e.place_axes(self.exprs[x], node.params["perm"], node.shape)

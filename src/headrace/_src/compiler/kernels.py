@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace._src.compiler import expressions
 from headrace._src.compiler.expressions import Expr
+from headrace._src.compiler.isolation import Isolated
 from headrace._src.prims.ir import Block, Dims, Value
 
 
@@ -52,6 +53,7 @@ class Kernel:
     product: Product | None = None
     ordered: bool = False  # Stores may hit one address twice, and the later must land later.
     origins: list[Any] = field(default_factory=list)
+    isolated: Isolated | None = None  # Set for a debug build, in which all the op's inputs count as read.
     may_fail = False
 
     @functools.cached_property
@@ -75,7 +77,15 @@ class Kernel:
     @functools.cached_property
     def reads(self) -> list[Value]:
         bases = [store.base for store in self.stores if store.base is not None]
-        return list(dict.fromkeys([expr.data for expr in self.loads] + bases))
+        shown = [*self.isolated.inputs.values()] if self.isolated else []
+        return list(dict.fromkeys([expr.data for expr in self.loads] + bases + shown))
+
+    @property
+    def all_origins(self) -> list[Any]:
+        """Those of what is stored and of the arithmetic that was inlined, in program order."""
+        found = [x.data for x in self.nodes if x.op not in ("load", "const")] + self.origins
+        origins = {id(x[0]): x for x in found if x is not None}
+        return sorted(origins.values(), key=lambda x: getattr(x[0], "_id", 0))
 
     @property
     def writes(self) -> list[Value]:
@@ -95,7 +105,7 @@ class Kernel:
         new = iter(roots)
         stores = [Store(next(new), next(new), store.combine, store.base) for store in self.stores]
         product = self.product and Product(next(new), next(new), self.product.depth)
-        return Kernel(shape, stores, product, self.ordered, self.origins)
+        return Kernel(shape, stores, product, self.ordered, self.origins, self.isolated)
 
     def reshaped(self, shape: Dims) -> Kernel:
         return self if shape == self.shape else self._with(expressions.reshape(self._roots, self.shape, shape), shape)
@@ -121,7 +131,7 @@ class Kernel:
         parts: list[Any] = [self.shape, self.ordered, self.product and self.product.depth, [x.nbytes for x in values]]
         parts += [[(x.combine, x.reduces) for x in self.stores], [numbers[root] for root in roots]]
         for x in numbers:
-            data = values.index(x.data) if x.op == "load" else x.data if x.data is None else x.data.tobytes()
+            data = values.index(x.data) if x.op == "load" else x.data.tobytes() if x.op == "const" else None
             parts.append((x.op, x.dtype.str, [numbers[arg] for arg in x.args], data, *x.affine, x.guards, x.steps))
         return repr(parts), values
 
@@ -148,6 +158,14 @@ class Whole:
     @property
     def may_fail(self) -> bool:
         return self.node.prim == "check" or any(step.may_fail for body in self.bodies for step in body.steps)
+
+    @property
+    def isolated(self) -> Isolated | None:
+        return self.node.origin if type(self.node.origin) is Isolated else None
+
+    @property
+    def all_origins(self) -> list[Any]:
+        return [] if self.node.origin is None else [self.node.origin]
 
     def describe(self) -> tuple[str, list[Value]]:
         node = self.node

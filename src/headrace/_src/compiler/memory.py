@@ -10,7 +10,7 @@ import bisect
 import collections
 import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -60,10 +60,18 @@ class Plan(NamedTuple):
     arena_bytes: int
 
 
-def plan(body: Body, overwrites: dict[int, Value], steady: Collection[Value] = ()) -> Plan:
+def _grows_little(kernel: Any) -> bool:
+    return sum(x.nbytes for x in kernel.writes) <= 4 * sum(x.nbytes for x in kernel.reads)
+
+
+def plan(
+    body: Body, overwrites: dict[int, Value], steady: Collection[Value] = (),
+    keeps: Callable[[Any], bool] = _grows_little,
+) -> Plan:  # fmt: skip
     """The arguments are the params, then the results that do not overwrite a param.
 
-    What follows from constants and `steady` params alone is made by the prologue, in memory of its own.
+    What follows from constants and `steady` params alone is made by the prologue, in memory of its own,
+    if `keeps` says so of its kernel.
     """
     params = body.block.params
     where = {param: Buffer(param.nbytes, index) for index, param in enumerate(params)}
@@ -78,7 +86,7 @@ def plan(body: Body, overwrites: dict[int, Value], steady: Collection[Value] = (
         reads, writes = step.reads, step.writes
         lasting = isinstance(step, Kernel) and all(x in steady or x.prim == "const" for x in reads)
         lasting = lasting and all(writers[x] == 1 and x not in body.results for x in writes)
-        if lasting and sum(x.nbytes for x in writes) <= 4 * sum(x.nbytes for x in reads) and not _updates(step):
+        if lasting and not step.isolated and not _updates(step) and keeps(step):
             steady.update(writes)
             where.update({x: Buffer(x.nbytes, aligned_bytes(x.nbytes)) for x in writes})
             where.update({x: Buffer(x.nbytes, x.params["array"]) for x in reads if x not in where})
@@ -170,6 +178,8 @@ class _Planner:
         factors = [kernel.product.a.data, kernel.product.b.data] if kernel.product else []
         bases = [store.base for store in kernel.stores if store.base is not None]
         dying = [x for x, places in loads.items() if x not in factors + bases and all(map(kernel.fills, places))]
+        if kernel.isolated:  # A debugger can print the inputs until the kernel ends.
+            buffers, dying = {x: self.find(x) for x in kernel.reads}, []
         for store in sorted(kernel.stores, key=lambda store: store.target not in self.wanted):
             target, base = store.target, store.base
             if base is not None:

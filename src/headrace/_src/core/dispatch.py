@@ -15,9 +15,11 @@ from typing import Any
 import numpy as np
 
 from headrace._src.base import errors, source
+from headrace._src.base.config import settings
 from headrace._src.base.dtypes import DType
+from headrace._src.base.resident import Resident
 from headrace._src.base.tensor_shape import TensorShape, compatible
-from headrace._src.core import hooks, static, watching
+from headrace._src.core import hooks, placement, static, watching
 from headrace._src.core.conversion import convert_to_tensor, operand
 from headrace._src.core.graph import building, localize, other_home
 from headrace._src.core.operation import Counts, Operation, Record, as_array, group
@@ -122,11 +124,15 @@ def _execute(record: Record) -> None:
             kinds = output_dtypes(record)
         except TypeError as error:
             raise errors.InvalidArgumentError.of(str(error)) from None
-        if all(type(array) is np.ndarray for array in arrays):  # Bodies check handles themselves.
+        if all(type(array) in (np.ndarray, Resident) for array in arrays):  # Bodies check handles themselves.
             shapes = output_shapes(record, [Operand.of(tensor) for tensor in record.inputs])
         if definition.host:  # It may call back into Python, and a context cannot be entered twice.
             with np.errstate(all="ignore"):
                 results = record.compute(arrays)
+        elif placement.routed:
+            results = hooks.run_placed(record, arrays, kinds)
+        elif "dbg" in settings.configurations:
+            results = hooks.compute_eagerly(record, arrays)
         else:
             results = state.quietly(record.compute, arrays)
     except Exception as error:
@@ -191,6 +197,8 @@ def _call(definition: OpDef, given: Sequence[Any], values: Sequence[Any], name: 
         for arg, value, dtype in zip(definition.inputs, given, typed)
     ]
     record = apply(definition, *_convert_inputs(definition, given), attrs, name)
+    if "dbg" in settings.configurations and hooks.is_chosen(record):  # Its kernel depends on the caller's line.
+        key = None
     if key is not None and all(x.dtype.is_numpy_compatible for x in (*record.inputs, *record.outputs)):
         if len(definition.plans) >= _MAX_PLANS:
             definition.plans.clear()
@@ -219,7 +227,7 @@ class _Plan:
 
             def run(*arrays: Any) -> Any:
                 rest = iter(arrays)
-                return general(*group([next(rest) if x is None else x._array for x in fixed], counts))
+                return general(*group([next(rest) if x is None else np.asarray(x._array) for x in fixed], counts))
 
         self.run = run
         hooks.accelerate(self, record)

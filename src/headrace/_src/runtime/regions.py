@@ -13,12 +13,17 @@ import numpy as np
 
 from headrace._src.base import errors
 from headrace._src.base.config import settings
+from headrace._src.base.resident import Resident, fetch
+from headrace._src.core import placement
 from headrace._src.core.cell import Cell
+from headrace._src.core.placement import Place, fits_device
 from headrace._src.ops.tensor_list import TensorList
 from headrace._src.prims.ir import NotStatic, Value
+from headrace._src.runtime.debug_build import DebugLowering
 from headrace._src.runtime.interpreter import Schedule, interpret
 from headrace._src.runtime.lowering import Lowering
 from headrace._src.runtime.native import Lowered, Native, compile_or_warn, interpreted_seconds
+from headrace._src.runtime.placed_ops import is_bookkeeping
 from headrace._src.runtime.stacked import Stacked, Unsupported, is_native
 
 CALLS_TO_COMPILE = 3
@@ -26,6 +31,7 @@ MAX_VARIANTS = 64
 _HEAVY_SECONDS = 0.02  # Work that NumPy would take longer over is compiled at first sight.
 _LIGHT_SECONDS = 1e-5  # Part of a graph with less work than this would gain nothing.
 _MAX_STATIC_SIZE = 16
+_ARRAYS = (np.ndarray, Resident)
 _BAD_INPUT = (ValueError, IndexError, OverflowError, NotImplementedError, MemoryError, errors.OpError)
 
 
@@ -34,6 +40,12 @@ class _Stop(Exception):
 
     def __init__(self, index: int, reason: str) -> None:
         self.index, self.reason = index, reason
+
+
+def _launching() -> Any:
+    from headrace._src.runtime import launch  # This is what loads JAX.
+
+    return launch
 
 
 def _rows_of(items: TensorList) -> tuple[Any, ...]:
@@ -54,14 +66,16 @@ def _stack(items: TensorList) -> np.ndarray:
 class Region:
     """The steps from `start` to `end`. If that is none, `reason` says why the one at `start` is interpreted."""
 
-    lowering = Lowering
+    @staticmethod
+    def lowering() -> Lowering:
+        return DebugLowering() if "dbg" in settings.configurations else Lowering()
 
     def __init__(
-        self, schedule: Schedule, constants: Sequence[Any], start: int, values: Sequence[Any], calls: int
+        self, schedule: Schedule, constants: Sequence[Any], span: range, values: Sequence[Any], calls: int, place: Place
     ) -> None:
         """`calls` were already interpreted. Raises one of `_BAD_INPUT` if the steps would fail on `values`."""
-        self._constants = constants
-        self.schedule, self.start, self.end, self.reason = schedule, start, len(schedule.steps), ""
+        self._constants, self.place, start = constants, place, span.start
+        self.schedule, self.start, self.end, self.reason = schedule, start, span.stop, ""
         self.variants: dict[Any, Native | None] = {}
         self._static: set[int] = set()
         self._calls: dict[Any, int] = {}
@@ -74,7 +88,7 @@ class Region:
                 self.end, self.reason, self._static = stop.index, stop.reason, set()
         self.steps = schedule.steps[start : self.end]
         self._static &= set(self.inputs)
-        self._arrays = [slot for slot in self.inputs if type(values[slot]) is np.ndarray and slot not in self._static]
+        self._arrays = [slot for slot in self.inputs if type(values[slot]) in _ARRAYS and slot not in self._static]
         self._lists = [slot for slot in self.inputs if type(values[slot]) is TensorList]
         self._cells = [slot for slot in self.inputs if type(values[slot]) is Cell]
         self._frees = [slot for step in self.steps for slot in step.frees if slot in self.inputs]
@@ -82,6 +96,12 @@ class Region:
         seconds = interpreted_seconds(lowered.block)
         self._heavy = seconds > _HEAVY_SECONDS
         self._light = not self.steps or not self.is_whole and seconds < _LIGHT_SECONDS and len(self.steps) < 8
+        if place.platform and self.steps:  # A device is worth using unless the work is slight and on the host.
+            given = [values[slot] for slot in self._arrays] + [cell.array for cell in lowered.cells]
+            counting = is_bookkeeping(given) and all(x.dtype.kind in "iub" for x in lowered.fresh)
+            slight = self._light and not lowered.cells and Resident not in map(type, given)
+            self._light = slight or counting and seconds < 10 * _LIGHT_SECONDS
+            self._heavy = not self._light
         self._calls[self._key(values)] = calls
         if self.steps and (
             self._heavy or settings.tier == "native" or calls + 1 >= CALLS_TO_COMPILE and not self._light
@@ -102,6 +122,8 @@ class Region:
             params: dict[int, Value] = {}
             inputs: dict[int, None] = {}
             with self.lowering() as trace, np.errstate(all="ignore"):
+                if self.place.platform:
+                    trace.rewrite = _launching().rewrite
                 for index in range(self.start, self.end):
                     step = self.schedule.steps[index]
                     try:
@@ -129,9 +151,9 @@ class Region:
 
     def _bring_in(self, trace: Lowering, slot: int, value: Any, params: dict[int, Value], looping: bool) -> Any:
         constant = self._constants[slot] is not None
-        if type(value) is Cell or type(value) is np.ndarray and (constant or slot in self._static):
-            return value
-        if type(value) is np.ndarray and is_native(value.dtype):
+        if type(value) is Cell or type(value) in _ARRAYS and (constant or slot in self._static):
+            return fetch(value)
+        if type(value) in _ARRAYS and (fits_device if self.place.platform else is_native)(value.dtype):
             params[slot] = trace.param(value.shape, value.dtype)
             return params[slot]
         # Stacking a list takes as long as a loop over it, so only a loop makes that worthwhile.
@@ -171,7 +193,7 @@ class Region:
 
     def _compile(self, lowered: Lowered) -> Native | None:
         self._compiled += 1
-        return compile_or_warn(lowered)
+        return _launching().Launch(lowered, self.place) if self.place.platform else compile_or_warn(lowered)
 
     def _variant(self, key: Any, values: Sequence[Any]) -> Native | None:
         """Counts a call with a new key. The more variants there have been, the more calls one must earn."""
@@ -179,7 +201,7 @@ class Region:
             self._calls.clear()
         calls = self._calls[key] = self._calls.get(key, 0) + 1
         needed = (CALLS_TO_COMPILE - self._heavy) << self._compiled // (MAX_VARIANTS // 2)
-        if settings.tier != "native" and calls < needed:
+        if settings.tier != "native" and calls < needed and not self.place.platform:
             return None
         static, inputs, outputs = set(self._static), self.inputs, self.outputs
         try:
@@ -202,16 +224,21 @@ class Region:
         if native is None:
             interpret(self.steps, values)
             return None
-        results = native([values[slot] for slot in self._arrays] + [_stack(values[slot]) for slot in self._lists])
+        arguments = [values[slot] for slot in self._arrays] + [_stack(values[slot]) for slot in self._lists]
+        results = native(list(map(fetch, arguments)) if placement.routed and not self.place.platform else arguments)
         for slot, result in zip(self.outputs, results):
             values[slot] = result
         for slot in self._frees:
             values[slot] = None
         return native
 
-    def as_function(self, native: Native) -> Any:
+    def as_function(self, native: Native, bound: list[Any]) -> Any:
         """For a whole graph: a direct path from its inputs to its outputs, where they need no rearranging."""
         if not (self.is_whole and self.keyed_by_shapes and self.outputs == self.schedule.outputs):
             return None
         slots = self._arrays
+        if self.place.platform:
+            return lambda arrays: native(list(map([*arrays, *bound].__getitem__, slots)))
+        if placement.routed:
+            return lambda arrays: native([fetch(arrays[slot]) for slot in slots])
         return lambda arrays: native([arrays[slot] for slot in slots])

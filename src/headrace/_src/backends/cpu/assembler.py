@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace._src.backends.cpu import driver, jit, loops, products, sequences
+from headrace._src.backends.cpu import driver, jit, loops, perf_map, products, sequences
+from headrace._src.backends.cpu.builder import Builder
 from headrace._src.backends.cpu.position import Code
 from headrace._src.backends.cpu.target import Target
+from headrace._src.base.config import settings
 from headrace._src.base.memory import address, aligned_bytes
 from headrace._src.compiler.kernels import Kernel, Whole
 from headrace._src.compiler.memory import Action, Buffer, Plan
@@ -23,7 +25,7 @@ _STEP_CYCLES = 20
 
 def generate(step: Kernel | Whole, target: Target) -> Code:
     if isinstance(step, Whole):
-        return getattr(sequences, step.node.prim)(step, target)
+        return getattr(sequences, step.node.prim)(step, target, Builder())
     return (products if step.product else loops).generate(step, target)
 
 
@@ -34,6 +36,14 @@ def count_tasks(units: int, cycles: float, threads: int) -> int:
         return tasks
     each = min(int(cycles) // (8 * _TASK_CYCLES * threads), _TASKS_PER_THREAD)
     return threads if each < 2 else units if units <= threads * _TASKS_PER_THREAD else threads * each
+
+
+class Launch(NamedTuple):
+    """The first word of an instruction that calls a kernel, and what the call is for."""
+
+    code: int
+    action: Action
+    packs: bool
 
 
 class Table:
@@ -65,10 +75,13 @@ class Table:
         def resolve(word: Any) -> int:
             if isinstance(word, jit.Library):
                 return word.address("kernel")
+            if type(word) is Launch:
+                return word.code
             return places[word] + shift if isinstance(word, Action) else word
 
-        ending = [driver.END, 0, 0, 0, 0, 0]
-        self.words = np.array(list(map(resolve, [*self._rarely, *self._always, *words, *ending])), np.int64)
+        everything = [*self._rarely, *self._always, *words, driver.END, 0, 0, 0, 0, 0]
+        self.launches = {at: word for at, word in enumerate(everything) if type(word) is Launch}
+        self.words = np.array(list(map(resolve, everything)), np.int64)
 
     def place(self, buffer: Buffer) -> tuple[int, int]:
         """A buffer's slot and offset."""
@@ -88,9 +101,11 @@ class Table:
             code = driver.JUMP_UNLESS if buffers else driver.JUMP
             return [code, subject, action.unless, 0, _STEP_CYCLES, *self._operands(buffers)]
         if action.kind == "copy":
-            return self._call(self._copy, buffers[0].nbytes, buffers[0].nbytes / 16, buffers)
+            return self._call(self._copy, buffers[0].nbytes, buffers[0].nbytes / 16, buffers, action)
         if _is_check(action):
             return [driver.CHECK, 0, subject.operands[0].size, 0, _STEP_CYCLES, *self._operands(buffers[:1])]
+        if subject.isolated:
+            return self._launch_isolated(action)
         packed = self._prepack(action) if isinstance(subject, Kernel) and subject.product else None
         return self._launch(action, products.generate_prepacked if packed else generate, packed)
 
@@ -98,11 +113,14 @@ class Table:
         assert len(buffers) <= driver.MAX_ARGUMENTS
         return [len(buffers), *(word for buffer in buffers for word in self.place(buffer))]
 
-    def _call(self, kernel: Any, units: int, cycles: float, buffers: Sequence[Buffer]) -> list[Any]:
-        tasks = count_tasks(units, cycles, self.target.threads)
+    def _call(
+        self, kernel: Any, units: int, cycles: float, buffers: Sequence[Buffer], action: Action, packs: bool = False
+    ) -> list[Any]:
+        alone = action.kind == "run" and action.subject.isolated  # A breakpoint is then hit once, under Python's stack.
+        tasks = count_tasks(units, cycles, 1 if alone else self.target.threads)
         self.is_parallel |= tasks > 1
         code = driver.PARALLEL if tasks > 1 else driver.SERIAL
-        return [code, kernel, units, tasks, int(cycles) + _STEP_CYCLES, *self._operands(buffers)]
+        return [Launch(code, action, packs), kernel, units, tasks, int(cycles) + _STEP_CYCLES, *self._operands(buffers)]
 
     def _launch(self, action: Action, write: Callable[[Any, Target], Code], packed: Buffer | None = None) -> list[Any]:
         """The instruction that runs `write`'s code for the action's kernel."""
@@ -113,11 +131,26 @@ class Table:
             code = write(step, self.target)
             return code.text, (code.units, code.cycles, list(map([*values, products.PACKED].index, code.arguments)))
 
-        library = self._load(f"{write.__name__} {description}", text)
-        self._kept[library] = library
+        packs = write is products.generate_packing
+        library = self._library(f"{write.__name__} {description}", text, action, packs)
         units, cycles, order = library.facts
         buffers: list[Any] = [*(_shifted(action.buffers[x], shifts.get(x, 0)) for x in values), packed]
-        return self._call(library, units, cycles, [buffers[at] for at in order])
+        return self._call(library, units, cycles, [buffers[at] for at in order], action, packs)
+
+    def _launch_isolated(self, action: Action) -> list[Any]:
+        from headrace._src.backends.cpu import debug_kernels
+
+        code = debug_kernels.generate(action.subject, self.target)
+        library = self._library(code.text, lambda: (code.text, None), action)  # Its text names the op and the line.
+        return self._call(library, code.units, code.cycles, [action.buffers[x] for x in code.arguments], action)
+
+    def _library(self, description: str, text: Any, action: Action, packs: bool = False) -> jit.Library:
+        """For perf, ops that would share a kernel each get their own, so that its name is theirs alone."""
+        named = "perf" in settings.configurations
+        name = "packing for " * packs + perf_map.label(action.subject.all_origins) if named else ""
+        library = self._load(description, text, name)
+        self._kept[library] = library
+        return library
 
     def _prepack(self, action: Action) -> Buffer | None:
         """Arranges for a product's weights to be packed ahead of time, if they can be, and says where."""

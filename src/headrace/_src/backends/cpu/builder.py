@@ -6,6 +6,7 @@ equal one. The result needs no IR optimisation, which is most of what LLVM would
 
 from __future__ import annotations
 
+import contextvars
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -24,6 +25,10 @@ _OPCODES = {  # For floats, signed and unsigned integers.
     "lt": ("fcmp olt", "icmp slt", "icmp ult"), "le": ("fcmp ole", "icmp sle", "icmp ule"),
     "eq": ("fcmp oeq", "icmp eq", "icmp eq"), "ne": ("fcmp une", "icmp ne", "icmp ne"),
 }  # fmt: skip
+
+
+# While it holds a list, each op's arithmetic adds (first register number, last, origin) to it, for listings.
+SPANS: contextvars.ContextVar[list[tuple[int, int, Any]] | None] = contextvars.ContextVar("spans", default=None)
 
 
 def type_name(dtype: np.dtype, lanes: int = 1) -> str:
@@ -92,7 +97,7 @@ class Builder:
 
     def __init__(self) -> None:
         self._scopes = [_Scope("entry")]
-        self._count = 0
+        self.count, self.spans = 0, SPANS.get()
         self._declarations: dict[str, None] = {}
         self.arguments: dict[Any, Register] = {}  # The pointers that the kernel takes, in order.
         self.begin, self.end = Register(self, "%begin", I64, 1, 0), Register(self, "%end", I64, 1, 0)
@@ -110,8 +115,8 @@ class Builder:
         return self.arguments[key]
 
     def _name(self, prefix: str = "%") -> str:
-        self._count += 1
-        return f"{prefix}v{self._count}"
+        self.count += 1
+        return f"{prefix}v{self.count}"
 
     def emit(self, text: str, dtype: np.dtype, lanes: int, operands: Sequence[Register], pure: bool = True) -> Register:
         depth = max([x.depth for x in operands], default=0) if pure else len(self._scopes) - 1

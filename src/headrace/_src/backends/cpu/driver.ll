@@ -33,7 +33,7 @@ define internal i1 @has_work(i64 %queue) nounwind {
 
 ; Runs tasks from this thread's queue and then from the others', until none is left. A job cannot
 ; end while a claimed task is unfinished, so after a claim its description is safe to read.
-define internal void @drain(ptr %pool, i64 %own, ptr %scratch) nounwind {
+define internal void @drain(ptr %pool, i64 %own, ptr %scratch) nounwind uwtable {
 entry:
   %threads.at = getelementptr i64, ptr %pool, i64 $THREADS
   %threads = load i64, ptr %threads.at
@@ -79,7 +79,7 @@ leave:
 }
 
 ; %seat is the thread's queue, followed by the pool, the thread's number and its scratch memory.
-define ptr @worker(ptr %seat) nounwind {
+define ptr @worker(ptr %seat) nounwind uwtable {
 entry:
   %fields = load {i64, ptr, i64, ptr}, ptr %seat
   %pool = extractvalue {i64, ptr, i64, ptr} %fields, 1
@@ -118,7 +118,7 @@ wake:
 }
 
 ; Shares a kernel's units among the threads, in runs of neighbouring tasks, and waits for them all.
-define internal void @share(ptr %pool, ptr %kernel, ptr %arguments, i64 %count, i64 %units, i64 %tasks, ptr %scratch) nounwind {
+define internal void @share(ptr %pool, ptr %kernel, ptr %arguments, i64 %count, i64 %units, i64 %tasks, ptr %scratch) nounwind uwtable {
 entry:
   %attempt = cmpxchg ptr %pool, i64 0, i64 1 acquire monotonic
   %free = extractvalue {i64, i1} %attempt, 1
@@ -193,7 +193,7 @@ leave:
 ; %arrays is a Python tuple of NumPy arrays: the table, the pool, the arena, then the arguments.
 ; Starts at word %start of the table. Returns 0 at the end, 1 + where to resume after a long stretch
 ; in a loop, or -1 - the place of a check that failed.
-define i64 @run(ptr %arrays, i64 %start) nounwind {
+define i64 @run(ptr %arrays, i64 %start) nounwind uwtable {
   %items = getelementptr i8, ptr %arrays, i64 $TUPLE_ITEMS
   %mode = call i32 @flush_subnormals()
   %status = call i64 @walk(ptr %items, i64 %start)
@@ -203,7 +203,7 @@ define i64 @run(ptr %arrays, i64 %start) nounwind {
 
 ; A Python built-in that runs a small program with one result, no check and no loop, under the GIL.
 ; %self is the tuple (table, pool, arena, numpy.empty, shape, dtype, what to call for a strided input).
-define ptr @call(ptr %self, ptr %inputs, i64 %count) nounwind {
+define ptr @call(ptr %self, ptr %inputs, i64 %count) nounwind uwtable {
 entry:
   %items = alloca [$MAX_ARGUMENTS x ptr]
   %own = getelementptr i8, ptr %self, i64 $TUPLE_ITEMS
@@ -245,7 +245,7 @@ leave:
   ret ptr %result
 }
 
-define internal i64 @walk(ptr %items, i64 %start) nounwind {
+define internal i64 @walk(ptr %items, i64 %start) nounwind uwtable {
 entry:
   %arguments = alloca [$MAX_ARGUMENTS x ptr]
   %table = call ptr @data(ptr %items, i64 0)

@@ -1,7 +1,6 @@
 """Turns LLVM text into callable code, through a cache in memory and one on disk.
 
-An entry's name is a hash of what the code does, the processor and the compiler's version. On disk it
-starts with a hash of its contents, so at worst a damaged or unwritable cache means compiling again.
+An entry's name is a hash of what the code does, the processor and the compiler's version.
 """
 
 from __future__ import annotations
@@ -24,11 +23,11 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from headrace._src.backends.cpu import disk_cache, perf_map
 from headrace._src.backends.cpu.target import Target
+from headrace._src.base.config import settings
 
-DISK_BYTES = 256 << 20
 _MAX_COMPILERS = 8
-_DIGEST = hashlib.sha256().digest_size
 _lock = threading.RLock()
 _idle_machines: dict[Target, list[Any]] = collections.defaultdict(list)
 _names = itertools.count()
@@ -42,6 +41,7 @@ class Library:
 
     def __init__(self, facts: Any) -> None:
         self.facts = facts
+        self.name = ""
         self.tracker: Any = None
 
     def address(self, symbol: str) -> int:
@@ -96,23 +96,23 @@ def emit(module: Any, target: Target, assembly: bool = False) -> bytes:
     return code
 
 
-Loader = Callable[[str, Callable[[], tuple[str, Any]]], Library]
-
-
 @contextlib.contextmanager
-def batch(target: Target, symbols: Sequence[str] = ("kernel",)) -> Iterator[Loader]:
+def batch(target: Target, symbols: Sequence[str] = ("kernel",)) -> Iterator[Callable[..., Library]]:
     """Gives `load(description, write)`. What is not cached is compiled on every core, by the block's end.
 
     `write` returns the text, and some facts to keep with it. `description` must decide both.
+    A third argument is the name that perf shows.
     """
     pending: dict[str, tuple[Library, Any]] = {}
+    for_perf = "perf" in settings.configurations
+    prefix = f"{_version()} {target} {for_perf}"
 
-    def load(description: str, write: Callable[[], tuple[str, Any]]) -> Library:
-        key = hashlib.sha256(f"{_version()} {target} {description}".encode()).hexdigest()
+    def load(description: str, write: Callable[[], tuple[str, Any]], name: str = "") -> Library:
+        key = hashlib.sha256(f"{prefix} {name!r} {description}".encode()).hexdigest()
         library = pending[key][0] if key in pending else _loaded.get(key)
         if library is not None:
             return library
-        if entry := _read(key):
+        if entry := disk_cache.read(key):
             header, _, code = entry.partition(b"\n")
             pending[key] = Library(json.loads(header)), code
         else:
@@ -122,6 +122,7 @@ def batch(target: Target, symbols: Sequence[str] = ("kernel",)) -> Iterator[Load
                 pending[key] = Library(facts), workers.submit(emit, module, target).result
             except RuntimeError:  # The interpreter is shutting down, and starts no more threads.
                 pending[key] = Library(facts), functools.partial(emit, module, target)
+        pending[key][0].name = name
         return pending[key][0]
 
     with _lock, ThreadPoolExecutor(min(target.threads, _MAX_COMPILERS)) as workers:
@@ -129,13 +130,16 @@ def batch(target: Target, symbols: Sequence[str] = ("kernel",)) -> Iterator[Load
         for key, (library, code) in pending.items():
             if not isinstance(code, bytes):
                 code = code()
-                _write(key, json.dumps(library.facts).encode() + b"\n" + code)
+                disk_cache.write(key, json.dumps(library.facts).encode() + b"\n" + code)
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
             for symbol in symbols:
                 builder.export_symbol(symbol)
             library.tracker = builder.link(_linker(target), f"library{next(_names)}")
             _loaded[key] = library
             _recent.append(library)
+            if for_perf:
+                keep_forever(library)  # Its addresses must never come to mean other code.
+                perf_map.announce(code, symbols[0], library.address(symbols[0]), library.name)
 
 
 @functools.cache
@@ -144,40 +148,3 @@ def _version() -> str:
     layers = Path(__file__).parents[2]
     files = sorted(path for layer in ("backends/cpu", "compiler", "prims") for path in (layers / layer).glob("*.py"))
     return f"{llvm.llvm_version_info} {hashlib.sha256(b''.join(map(Path.read_bytes, files))).hexdigest()}"
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "headrace", "kernels")
-
-
-def _is_private(folder: Path) -> bool:
-    """Code is loaded only from a folder that no other user can write to."""
-    status = folder.stat()
-    return status.st_uid == os.getuid() and not status.st_mode & 0o022
-
-
-def _read(key: str) -> bytes | None:
-    with contextlib.suppress(OSError):
-        data = (cache_folder() / key).read_bytes()
-        if _is_private(cache_folder()) and hashlib.sha256(key.encode() + data[_DIGEST:]).digest() == data[:_DIGEST]:
-            return data[_DIGEST:]
-    return None
-
-
-def _write(key: str, code: bytes) -> None:
-    folder = cache_folder()
-    with contextlib.suppress(OSError):
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        partial = folder / f"{key}.{os.getpid()}"
-        partial.write_bytes(hashlib.sha256(key.encode() + code).digest() + code)
-        partial.replace(folder / key)
-        if key.startswith("00"):  # One write in 256 pays for listing the folder.
-            trim(folder)
-
-
-def trim(folder: Path, limit: int = DISK_BYTES) -> None:
-    """Removes the oldest entries until the rest fit in `limit` bytes."""
-    entries = sorted(((path.stat(), path) for path in folder.iterdir()), key=lambda entry: -entry[0].st_mtime)
-    for (_, path), total in zip(entries, itertools.accumulate(status.st_size for status, _ in entries)):
-        if total > limit:
-            path.unlink(missing_ok=True)

@@ -54,7 +54,10 @@ class Position:
 
     def __call__(self, expr: Expr) -> Register:
         if expr not in self._values:
-            self._values[expr] = self._evaluate(expr)
+            b = self.builder
+            first, self._values[expr] = b.count + 1, self._evaluate(expr)
+            if b.spans is not None and expr.op not in ("load", "const") and expr.data is not None:
+                b.spans.append((first, b.count, expr.data))
         return self._values[expr]
 
     def _evaluate(self, expr: Expr) -> Register:

@@ -16,9 +16,9 @@ from headrace._src.prims.random_bits import KEY_STEPS, MULTIPLIERS, ROUNDS
 from headrace._src.prims.reductions import identity
 
 
-def scan(step: Whole, target: Target) -> Code:
+def scan(step: Whole, target: Target, b: Builder) -> Code:
     node = step.node
-    b, axis, dtype = Builder(), node.params["axis"], node.dtype
+    axis, dtype = node.params["axis"], node.dtype
     outer, length, inner = math.prod(node.shape[:axis]), node.shape[axis], math.prod(node.shape[axis + 1 :])
     lanes = min(target.vector_bytes // 4, 1 << (inner - 1).bit_length())
     source, result, running = b.argument(node.operands[0]), b.argument(node), F64 if dtype == F32 else dtype
@@ -41,9 +41,9 @@ def scan(step: Whole, target: Target) -> Code:
     return Code(b.finish(), list(b.arguments), math.prod(units), 4 * node.size / lanes)
 
 
-def argsort(step: Whole, target: Target) -> Code:
+def argsort(step: Whole, target: Target, b: Builder) -> Code:
     """A merge sort of each row's indices, to and fro between the result and a spare array."""
-    b, node, (x,), length = Builder(), step.node, step.operands, step.node.shape[-1]
+    node, (x,), length = step.node, step.operands, step.node.shape[-1]
     passes = (length - 1).bit_length()
 
     def row(number: Register) -> None:
@@ -81,9 +81,9 @@ def argsort(step: Whole, target: Target) -> Code:
     return Code(b.finish(), list(b.arguments), node.size // length, 12 * node.size * passes)
 
 
-def philox(step: Whole, target: Target) -> Code:
+def philox(step: Whole, target: Target, b: Builder) -> Code:
     node = step.node
-    b, blocks, lanes = Builder(), node.shape[0], target.vector_bytes // 4
+    blocks, lanes = node.shape[0], target.vector_bytes // 4
     key, counter, result = (b.argument(x) for x in (*node.operands, node))
     seed, first, upper = b.load(key, U64), b.load(counter, U64), b.load(b.at(counter, 1, U64), U64)
 

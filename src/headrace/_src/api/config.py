@@ -1,4 +1,4 @@
-"""tf.config's switches. Only the number of threads changes how programs run; the rest are kept to be read back."""
+"""tf.config's switches. Those that name parts of TensorFlow which have no like here are kept to be read back."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+from headrace._src.api.devices import sync_devices
 from headrace._src.base.config import settings
 
 
@@ -14,10 +15,8 @@ class _Switches:
     inter_op_threads = 0
     jit = ""
     optimizer: dict[str, Any] = {}
-    tensor_float_32 = True
     synchronous = True
     device_policy = "silent"
-    determinism = False
 
 
 def _thread_count(num_threads: int) -> int:
@@ -63,12 +62,12 @@ def set_experimental_options(options: dict[str, Any]) -> None:
 
 
 def tensor_float_32_execution_enabled() -> bool:
-    return _Switches.tensor_float_32
+    return settings.tensor_float_32
 
 
 def enable_tensor_float_32_execution(enabled: bool) -> None:
-    """Has no effect on a CPU."""
-    _Switches.tensor_float_32 = bool(enabled)
+    """Chooses whether an accelerator may round the operands of float32 products, as it does by default."""
+    settings.tensor_float_32 = bool(enabled)
 
 
 def get_synchronous_execution() -> bool:
@@ -76,7 +75,7 @@ def get_synchronous_execution() -> bool:
 
 
 def set_synchronous_execution(enable: bool | None) -> None:
-    """False permits an op to return before it has run. None does here."""
+    """Is kept to be read back. An op's errors are always raised by its own call."""
     _Switches.synchronous = enable is None or bool(enable)
 
 
@@ -85,29 +84,30 @@ def get_device_policy() -> str:
 
 
 def set_device_policy(device_policy: str | None) -> None:
-    """Says what to do about copies between devices, of which there are none."""
+    """Is kept to be read back. Tensors are always copied between devices as needed, and silently."""
     if device_policy not in (None, "explicit", "warn", "silent", "silent_for_int32"):
         raise ValueError(f"Invalid argument `device_policy`: {device_policy!r}.")
     _Switches.device_policy = device_policy or "silent"
 
 
 def enable_op_determinism() -> None:
-    """Asks for the same results from the same inputs on every run, which ops here always give."""
-    _Switches.determinism = True
+    """Asks for the same results from the same inputs on every run. On a CPU they always are the same."""
+    settings.deterministic = True
 
 
 def disable_op_determinism() -> None:
-    _Switches.determinism = False
+    settings.deterministic = False
 
 
 def is_op_determinism_enabled() -> bool:
-    return _Switches.determinism
+    return settings.deterministic
 
 
 @contextlib.contextmanager
 def async_scope() -> Iterator[None]:
-    """Changes nothing: an op has always finished by the time its call returns."""
+    """Waits, at its end, for the devices to finish their work."""
     yield
+    sync_devices()
 
 
 def async_clear_error() -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from headrace._src.base import dtypes
 from headrace._src.base.dtypes import DType, as_dtype
 from headrace._src.base.tensor_shape import as_shape, is_known
+from headrace._src.core import placement
 from headrace._src.core.conversion import convert_all, convert_to_tensor, from_array, to_array
 from headrace._src.core.operators import true_divide
 from headrace._src.core.overrides import overridable
@@ -41,7 +42,8 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None 
         if array.size not in (1, math.prod(dims)):
             raise TypeError(f"Cannot make a constant of shape {dims} from {array.size} elements.")
         array = array.reshape(dims) if array.size != 1 else np.full(dims, array.reshape(()), array.dtype)
-    return from_array(array, dtype, name)
+    placed = placement.routed and state.place is not None and state.graph is None
+    return from_array(state.place.hold(array) if placed else array, dtype, name)
 
 
 def _refuse_layout(layout: Any) -> None:

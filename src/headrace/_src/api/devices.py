@@ -1,69 +1,15 @@
-"""Device names, tf.device, and the devices that tf.config lists. Every op runs on the one CPU."""
+"""tf.device, and the devices that tf.config lists and configures."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import functools
+import importlib.util
 import tracemalloc
 from typing import Any, NamedTuple
 
-from headrace._src.core.state import state
-
-_KINDS = ("CPU", "GPU", "TPU", "CUSTOM", "EPU")
-
-
-@dataclasses.dataclass(frozen=True)
-class DeviceSpec:
-    """A device's name in parts, any of which may be left open."""
-
-    job: str | None = None
-    replica: int | None = None
-    task: int | None = None
-    device_type: str | None = None
-    device_index: int | None = None
-
-    def __post_init__(self) -> None:
-        kind = lambda text: text.upper() if text in ("cpu", "gpu") else str(text)
-        for field, convert in zip(dataclasses.fields(self), (str, int, int, kind, int)):
-            if (value := getattr(self, field.name)) is not None:
-                object.__setattr__(self, field.name, convert(value))  # type: ignore[operator]
-
-    @classmethod
-    def from_string(cls, spec: str) -> DeviceSpec:
-        """Parses a name such as `/job:worker/task:0/device:CPU:0` or `cpu:0`."""
-        fields: dict[str, Any] = {}
-        for part in filter(None, (spec or "").split("/")):
-            head, *rest = part.split(":")
-            if head in ("job", "replica", "task") and len(rest) == 1:
-                fields[head] = rest[0]
-                continue
-            if head.upper() in _KINDS and len(rest) <= 1:
-                rest = [head.upper(), *rest]
-            elif head != "device" or len(rest) not in (1, 2):
-                raise ValueError(f"Unknown attribute {head!r} is encountered while parsing the device spec: {spec!r}.")
-            if "device_type" in fields:
-                raise ValueError(f"Multiple device types are not allowed while parsing the device spec: {spec!r}.")
-            fields.update(device_type=rest[0], device_index=None if rest[1:] in ([], ["*"]) else rest[1])
-        return cls(**fields)
-
-    def parse_from_string(self, spec: str) -> DeviceSpec:
-        return self.from_string(spec)
-
-    def to_string(self) -> str:
-        parts = [
-            f"/{name}:{getattr(self, name)}" for name in ("job", "replica", "task") if getattr(self, name) is not None
-        ]
-        if self.device_type is not None:
-            parts.append(f"/device:{self.device_type}:{'*' if self.device_index is None else self.device_index}")
-        return "".join(parts)
-
-    def replace(self, **kwargs: Any) -> DeviceSpec:
-        return dataclasses.replace(self, **kwargs)
-
-    def make_merged_spec(self, dev: DeviceSpec) -> DeviceSpec:
-        """Returns this spec with the parts that `dev` gives put in their place."""
-        return self.replace(**{name: value for name, value in vars(dev).items() if value is not None})
+from headrace._src.base.device_spec import DeviceSpec as DeviceSpec, parse
+from headrace._src.core import placement
+from headrace._src.core.placement import Layout, Place
 
 
 class PhysicalDevice(NamedTuple):
@@ -88,105 +34,193 @@ class LogicalDeviceConfiguration(NamedTuple):
     experimental_device_ordinal: int | None = None
 
 
-_CPU = PhysicalDevice("/physical_device:CPU:0", "CPU")
+_growth: dict[PhysicalDevice, bool] = {}
+_peaks_at_reset: dict[Any, tuple[int, int]] = {}  # XLA's own peak then, and the most seen in use since.
 
 
-class _Placement:
-    soft = True
-    logical: list[LogicalDeviceConfiguration] | None = None
+def _client() -> Any:
+    return importlib.import_module("headrace._src.backends.xla.client")
 
 
-def _check_physical(device: Any) -> None:
-    if device != _CPU:
+def _physical() -> dict[PhysicalDevice, tuple[str, int]]:
+    kind, _, count = placement.accelerators()
+    keys = [("CPU", 0), *((kind, at) for at in range(count))]
+    return {PhysicalDevice(f"/physical_device:{kind}:{at}", kind): (kind, at) for kind, at in keys}
+
+
+def _key(device: Any) -> tuple[str, int]:
+    if not isinstance(device, tuple) or device not in _physical():
         raise ValueError(f"Unrecognized device: {device!r}")
+    return _physical()[PhysicalDevice(*device)]
+
+
+def _xla_device(ordinal: int) -> Any:
+    return _client().devices(placement.accelerators()[1])[ordinal]
+
+
+def _check_unused(what: str) -> None:
+    if Layout.in_use:
+        raise RuntimeError(f"{what} cannot be modified after being initialized")
 
 
 def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
-    """Returns the CPU, or nothing for any other type."""
-    return [_CPU] if device_type in (None, "CPU") else []
+    """Returns the CPU, and the GPUs or TPUs that an installed extra can reach."""
+    return [device for device in _physical() if device_type in (None, device.device_type)]
 
 
 def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
-    """Returns the names that the CPU goes by: one, unless more were configured."""
-    count = len(_Placement.logical or [None]) if device_type in (None, "CPU") else 0
-    return [LogicalDevice(f"/device:CPU:{index}", "CPU") for index in range(count)]
+    """Returns the devices that `tf.device` can name: one for each visible physical one, unless it was split."""
+    places = [place for place in placement.places() if device_type in (None, place.kind)]
+    return [LogicalDevice(f"/device:{place.kind}:{place.index}", place.kind) for place in places]
+
+
+def get_visible_devices(device_type: str | None = None) -> list[PhysicalDevice]:
+    return [device for device in list_physical_devices(device_type) if _key(device) not in Layout.hidden]
 
 
 def set_visible_devices(devices: Any, device_type: str | None = None) -> None:
-    """Checks that the devices exist. The CPU cannot be hidden."""
-    for each in devices if isinstance(devices, list) else [devices]:
-        _check_physical(each)
-        if device_type not in (None, each.device_type):
+    """Hides the other accelerators of `device_type`, or of any type. The CPU cannot be hidden."""
+    shown = devices if isinstance(devices, list) else [devices]
+    for each in shown:
+        if device_type not in (None, _key(each)[0]):
             raise ValueError(f"Unrecognized device: {each!r}")
+    others = {key for key in Layout.hidden if device_type not in (None, key[0])}
+    hidden = others | {_key(x) for x in list_physical_devices(device_type) if x not in shown and x.device_type != "CPU"}
+    if hidden != Layout.hidden:
+        _check_unused("Visible devices")
+        Layout.hidden = hidden
+        placement.reconfigure()
 
 
 def get_logical_device_configuration(device: PhysicalDevice) -> list[LogicalDeviceConfiguration] | None:
-    _check_physical(device)
-    return _Placement.logical
+    return Layout.splits.get(_key(device))
 
 
 def set_logical_device_configuration(device: PhysicalDevice, logical_devices: Any) -> None:
-    """Gives the CPU one name for each configuration."""
-    _check_physical(device)
-    if any(value is not None for each in logical_devices for value in each):
+    """Gives a device one name for each configuration. Those of a GPU share the sum of their memory limits."""
+    key, parts = _key(device), list(logical_devices)
+    if key[0] == "CPU" and any(value is not None for each in parts for value in each):
         raise ValueError("Setting a memory limit, a priority or an ordinal on CPU virtual devices is not supported.")
-    _Placement.logical = list(logical_devices)
+    if key[0] == "GPU" and any(each.memory_limit is None for each in parts):
+        raise ValueError("Setting memory limit is required for GPU virtual devices")
+    if key[0] == "TPU":
+        raise ValueError("Virtual devices are not supported for TPU")
+    if parts == Layout.splits.get(key):
+        return
+    _check_unused("Virtual devices")
+    Layout.splits = {**Layout.splits, key: parts}
+    if key[0] == "GPU":  # XLA has one limit for every GPU, so the largest holds.
+        limits = [sum(x.memory_limit for x in each) for (kind, _), each in Layout.splits.items() if kind == "GPU"]
+        _client().limit_memory(_xla_device(key[1]), int(max(limits) * 2**20))
+    placement.reconfigure()
 
 
 def get_soft_device_placement() -> bool:
-    return _Placement.soft
+    return Layout.soft
 
 
 def set_soft_device_placement(enabled: bool) -> None:
-    """Chooses whether naming a device that is not there falls back to the CPU, or is an error."""
-    _Placement.soft = bool(enabled)
-
-
-_parse = functools.lru_cache(maxsize=64)(DeviceSpec.from_string)
-_ANYWHERE = contextlib.nullcontext()
+    """Chooses whether naming a device that is not there falls back to the default one, or is an error."""
+    Layout.soft = bool(enabled)
 
 
 def device(device_name: Any) -> contextlib.AbstractContextManager[None]:
-    """A context that names where ops should run. They run on the CPU."""
+    """A context that names where ops should run. Ops on strings, files and the like always run on the CPU."""
     if callable(device_name):
         raise RuntimeError("tf.device does not support functions.")
-    name = device_name.name if isinstance(device_name, LogicalDevice) else device_name
-    if name is not None and not isinstance(name, (str, DeviceSpec)):
-        raise ValueError(f"Expecting a string device name. Got {type(name)}({name})")
-    spec = name if isinstance(name, DeviceSpec) else _parse(name)
-    if not _Placement.soft and state.graph is None:
-        exists = spec.device_type in (None, "CPU") and (spec.device_index or 0) < len(list_logical_devices())
-        if not exists:
-            raise RuntimeError(f"{spec.to_string()} unknown device, and soft device placement is off.")
-    return _ANYWHERE
+    return placement.OnDevice(device_name)
 
 
 def get_device_details(device: PhysicalDevice) -> dict[str, Any]:
-    _check_physical(device)
-    return {}
+    """For an accelerator, its `device_name`, and for an NVIDIA GPU its `compute_capability` too."""
+    kind, ordinal = _key(device)
+    if kind == "CPU":
+        return {}
+    found = _xla_device(ordinal)
+    details: dict[str, Any] = {"device_name": found.device_kind}
+    if placement.accelerators()[1] == "cuda":
+        details["compute_capability"] = tuple(map(int, found.compute_capability.split(".")))
+    return details
 
 
-def get_memory_growth(device: PhysicalDevice) -> None:
-    _check_physical(device)
+def get_memory_growth(device: PhysicalDevice) -> bool | None:
+    return _growth.get(device, False) if _key(device)[0] == "GPU" else None
 
 
 def set_memory_growth(device: PhysicalDevice, enable: bool) -> None:
-    """Raises ValueError: only a GPU has this setting."""
-    _check_physical(device)
-    raise ValueError("Cannot set memory growth on non-GPU and non-Pluggable devices")
+    """Is kept to be read back. A GPU's memory is always taken as it is needed."""
+    if _key(device)[0] != "GPU":
+        raise ValueError("Cannot set memory growth on non-GPU and non-Pluggable devices")
+    if _key(device) in Layout.splits:
+        raise ValueError("Cannot set memory growth on device when virtual devices configured")
+    _growth[device] = bool(enable)
 
 
-def _check_cpu(device: str) -> None:
-    if _parse(device).device_type != "CPU":
+def _place(device: str) -> Place:
+    place = placement.named(parse(device).to_string())
+    if place is None:
         raise ValueError(f"No matching devices found for {device!r}")
+    return place
 
 
 def get_memory_info(device: str) -> dict[str, int]:
-    """Returns the `current` and `peak` bytes that `tracemalloc` has counted: zeros, until it is started."""
-    _check_cpu(device)
-    return dict(zip(("current", "peak"), tracemalloc.get_traced_memory()))
+    """Returns the `current` and `peak` bytes in use. For the CPU, `tracemalloc` counts them once it is started."""
+    place = _place(device)
+    if place.kind == "CPU":
+        return dict(zip(("current", "peak"), tracemalloc.get_traced_memory()))
+    stats = place.device.memory_stats()
+    current, peak = stats["bytes_in_use"], stats["peak_bytes_in_use"]
+    before, seen = _peaks_at_reset.get(place.device, (-1, 0))
+    if peak == before:  # XLA's peak cannot be reset. Until it rises, all that is known is what was seen here.
+        peak = max(seen, current)
+        _peaks_at_reset[place.device] = before, peak
+    return {"current": current, "peak": peak}
+
+
+def get_memory_usage(device: str) -> int:
+    return get_memory_info(device)["current"]
 
 
 def reset_memory_stats(device: str) -> None:
-    _check_cpu(device)
-    tracemalloc.reset_peak()
+    place = _place(device)
+    if place.kind == "CPU":
+        tracemalloc.reset_peak()
+    else:
+        stats = place.device.memory_stats()
+        _peaks_at_reset[place.device] = stats["peak_bytes_in_use"], stats["bytes_in_use"]
+
+
+def sync_devices() -> None:
+    """Waits until every device has done the work that it was given."""
+    for platform in {place.platform for place in placement.places() if "device" in vars(place)}:
+        _client().wait(platform)
+
+
+def gpu_device_name() -> str:
+    """The name of the first GPU, or the empty string."""
+    return next((device.name for device in list_logical_devices("GPU")), "")
+
+
+def is_gpu_available(cuda_only: bool = False, min_cuda_compute_capability: Any = None) -> bool:
+    """Whether there is a GPU, of the make and age that the arguments ask for."""
+    capabilities = [get_device_details(each).get("compute_capability") for each in get_visible_devices("GPU")]
+    return any(x >= tuple(min_cuda_compute_capability or ()) if x else not cuda_only for x in capabilities)
+
+
+def is_built_with_cuda() -> bool:
+    """Whether the `cuda` extra is installed."""
+    return placement.is_installed("cuda")
+
+
+def is_built_with_rocm() -> bool:
+    """Whether the `rocm` extra is installed."""
+    return placement.is_installed("rocm")
+
+
+def is_built_with_gpu_support() -> bool:
+    return is_built_with_cuda() or is_built_with_rocm()
+
+
+def is_built_with_xla() -> bool:
+    """Whether the `xla` extra is installed. `jit_compile=True` works either way."""
+    return importlib.util.find_spec("jax") is not None

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace._src.base import errors, nest
+from headrace._src.base.resident import fetch
 from headrace._src.base.tensor_shape import compatible
+from headrace._src.core import placement
 from headrace._src.core.conversion import to_array
 from headrace._src.core.graph import Graph, building, default_graph
 from headrace._src.core.indexed_slices import IndexedSlices
@@ -190,7 +192,7 @@ class _Call:
         outer = own.get("graph", own)
         own["graph"] = None  # As `building(None)`, in a tenth of the time: Python that an op calls runs eagerly.
         try:
-            return self._build(self._executor(arrays))
+            return self._build(list(map(fetch, self._executor(arrays))) if placement.routed else self._executor(arrays))
         finally:
             if outer is own:
                 del own["graph"]

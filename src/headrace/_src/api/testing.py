@@ -389,27 +389,3 @@ def disable_with_predicate(pred: Callable[[], bool], skip_message: str) -> Calla
         return guarded
 
     return decorate
-
-
-def is_gpu_available(cuda_only: bool = False, min_cuda_compute_capability: Any = None) -> bool:
-    """False: headrace runs on the CPU."""
-    return False
-
-
-def gpu_device_name() -> str:
-    """The empty string, as there is no GPU."""
-    return ""
-
-
-def is_built_with_gpu_support() -> bool:
-    """False, for CUDA and ROCm alike."""
-    return False
-
-
-def is_built_with_xla() -> bool:
-    """False: `jit_compile=True` is accepted, but headrace's own compiler does the work."""
-    return False
-
-
-def sync_devices() -> None:
-    """Returns at once: an op has finished by the time its call returns."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from headrace._src import prims as p
 from headrace._src.base import errors
 from headrace._src.base.dtypes import DType
 from headrace._src.base.memory import ALIGNMENT, address, aligned_empty
+from headrace._src.base.resident import Resident
 from headrace._src.base.tensor_shape import Shape, TensorShape, compatible
 from headrace._src.core.tensor import Handle, Opaque
 from headrace._src.prims import Array
@@ -67,7 +69,7 @@ class Cell(Opaque):
             raise ValueError(f"Cannot assign {value.dtype} to the {self.element.name} variable {self.name}")
         if current.trace is None:
             with self.lock:
-                self.array, self.shared = np.asarray(value), True
+                self.array, self.shared = value if type(value) is Resident else np.asarray(value), True
         else:
             self.read()
             current.trace.cells[self] = value
@@ -95,6 +97,8 @@ class Cell(Opaque):
             return self.array
 
     def _alone(self) -> bool:
+        if type(self.array) is Resident or weakref.getweakrefcount(self.array):  # A device may have a copy of it.
+            return False
         # Two references are the holder's and getrefcount's own. Views refer to the base, not the array.
         flags = self.array.flags
         usable = flags.c_contiguous and flags.writeable

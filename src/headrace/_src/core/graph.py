@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from headrace._src.base import dtypes, errors, source
+from headrace._src.base.device_spec import merged_name
 from headrace._src.base.dtypes import DType
+from headrace._src.base.resident import fetch
 from headrace._src.base.tensor_shape import Shape
 from headrace._src.core import hooks
 from headrace._src.core.operation import Operation
@@ -97,6 +99,7 @@ class Graph:
     building_function = False
     process_default: Graph
     finalized = False
+    device_name = ""  # What the enclosing `tf.device` contexts name.
     gradient_overrides: dict[str, Callable[..., Any]] = {}
     outer_graph: Graph | None = None
     on_variable: Callable[[Any], None] | None = None  # Told of each variable made while this graph is traced.
@@ -137,6 +140,8 @@ class Graph:
         exact = name is not None and name.endswith("/") and name[:-1] not in self._by_name
         op.name = name[:-1] if name and exact else self.unique_name((name or op.type).rstrip("/"))
         op.graph, op.control_inputs = self, self.control
+        if self.device_name:
+            op.device = self.device_name
         self._name_counts.setdefault(op.name.lower(), 1)
         self._by_name[op.name] = op
         self.operations.append(op)
@@ -145,7 +150,7 @@ class Graph:
         """Returns a tensor of this graph with the value of `tensor`."""
         if type(tensor) is EagerTensor:
             with building(self):
-                return raw.Const(value=tensor._array, dtype=tensor.dtype)
+                return raw.Const(value=fetch(tensor._array), dtype=tensor.dtype)
         if tensor.graph is not self and not tensor.graph.building_function:
             raise ValueError(f"{tensor} must be from the same graph as the op that uses it, the default graph.")
         if tensor.graph is not self:
@@ -282,8 +287,10 @@ class Graph:
         return self._with("gradient_overrides", self.gradient_overrides | overrides)
 
     def device(self, device_name_or_function: Any) -> contextlib.AbstractContextManager[None]:
-        """Every op runs on the CPU, whatever this names."""
-        return contextlib.nullcontext()
+        """Places new ops on the named device. A function in place of a name leaves them where they would be."""
+        if callable(device_name_or_function):
+            return contextlib.nullcontext()
+        return self._with("device_name", merged_name(self.device_name, device_name_or_function))
 
     def colocate_with(self, op: Any, ignore_existing: bool = False) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -382,7 +389,7 @@ class FuncGraph(Graph):
         fixed = eager or tensor.graph.building_function  # A session may feed any tensor of its graph.
         if exact and fixed and known is not None and known.size <= 128:
             with building(self):
-                self._constants[id(tensor)] = tensor, raw.Const(value=known, dtype=tensor.dtype)
+                self._constants[id(tensor)] = tensor, raw.Const(value=fetch(known), dtype=tensor.dtype)
             return self._constants[id(tensor)][1]
         inner = self._placeholder(tensor.dtype, tensor._dims, tensor._handle, "capture")
         inner._key, inner._variable = tensor._key, tensor._variable

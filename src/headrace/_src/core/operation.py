@@ -8,12 +8,18 @@ from typing import Any
 import numpy as np
 
 from headrace._src.base import errors, source
+from headrace._src.base.resident import fetch
 from headrace._src.base.tensor_shape import TensorShape
-from headrace._src.core import hooks
+from headrace._src.core import hooks, placement
 from headrace._src.core.registry import OpDef
 from headrace._src.core.tensor import Opaque, session_for
 
 Counts = tuple[int | None, ...] | None  # The length of each list input, or None if the op has none.
+# These only keep or pass on their inputs, which may therefore stay on a device.
+HOLDERS = frozenset(
+    ("AssignVariableOp", "ReadVariableOp", "Identity", "IdentityN", "OptionalFromValue", "TensorListPushBack",
+     "TensorListSetItem", "If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile", "XlaCallModule")
+)  # fmt: skip
 
 
 def group(flat: Sequence[Any], counts: Counts) -> Sequence[Any]:
@@ -66,6 +72,8 @@ class Record:
 
     def compute(self, arrays: Sequence[Any]) -> list[Any]:
         """Runs the body on flat inputs, and returns flat outputs."""
+        if placement.routed and self.type not in HOLDERS:
+            arrays = list(map(fetch, arrays))
         results = self.definition.body(*group(arrays, self.counts), **self.attrs)
         return [as_array(results)] if self.definition.single else [as_array(x) for x in results or ()]
 

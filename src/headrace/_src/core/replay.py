@@ -6,15 +6,18 @@ one runs, `state.substitutions` maps those tensors to their counterparts in the 
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from headrace._src.core.dispatch import apply
 from headrace._src.core.graph import FuncGraph, localize
 from headrace._src.core.operation import Operation
+from headrace._src.core.placement import OnDevice
 from headrace._src.core.state import state
 from headrace._src.core.tensor import SymbolicTensor
 
+_ANYWHERE = contextlib.nullcontext()
 Handler = Callable[[Operation, list[Any]], Sequence[Any]]
 
 
@@ -29,14 +32,15 @@ def replay(graph: FuncGraph, inputs: Sequence[Any], handlers: Mapping[str, Handl
                 continue
             state.stack = op.stack
             arguments = [values[id(x)] for x in op.inputs]
-            if handlers and op.type in handlers:
-                state.substitutions = (*enclosing, values)  # For the graphs that the handler replays.
-                outputs = handlers[op.type](op, arguments)
-                state.substitutions = enclosing
-            else:
-                gradient = (op.gradient or op.definition.backward) if _has_closure(op) else None
-                gradient = gradient and _substituted(gradient, (*enclosing, values))
-                outputs = apply(op.definition, arguments, op.counts, op.attrs, op.name, gradient).outputs
+            with OnDevice(op.device) if op.device else _ANYWHERE:
+                if handlers and op.type in handlers:
+                    state.substitutions = (*enclosing, values)  # For the graphs that the handler replays.
+                    outputs = handlers[op.type](op, arguments)
+                    state.substitutions = enclosing
+                else:
+                    gradient = (op.gradient or op.definition.backward) if _has_closure(op) else None
+                    gradient = gradient and _substituted(gradient, (*enclosing, values))
+                    outputs = apply(op.definition, arguments, op.counts, op.attrs, op.name, gradient).outputs
             for old, new in zip(op.outputs, outputs):
                 if type(new) is SymbolicTensor and new._dims != old._dims:
                     new.set_shape(old._dims)

@@ -14,6 +14,8 @@ class _State(threading.local):
     # thread has its own only inside `building`.
     graph: Any = None
     suspended: Any = None  # The graph that `init_scope` has stepped out of.
+    device = ""  # What the enclosing eager `tf.device` contexts name,
+    place: Any = None  # and the device that this picks; None for the default one.
     sessions: tuple[Any, ...] = ()  # The last is the default one.
 
     def __init__(self) -> None:

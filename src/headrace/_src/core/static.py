@@ -10,6 +10,7 @@ import numpy as np
 
 from headrace._src.base import dtypes, errors
 from headrace._src.base.dtypes import DType
+from headrace._src.base.resident import fetch
 from headrace._src.base.tensor_shape import Shape, is_known
 from headrace._src.core.tensor import GAP, EagerTensor, Handle, SymbolicTensor
 
@@ -27,8 +28,8 @@ def _has_gaps(known: np.ndarray) -> bool:
 def static_value(tensor: Any) -> np.ndarray | None:
     """Returns the tensor's array if it is known now. The caller must not write to it."""
     if type(tensor) is EagerTensor:
-        return tensor._array
-    known = getattr(tensor, "_known", None)
+        return fetch(tensor._array)
+    known = fetch(getattr(tensor, "_known", None))
     return None if known is None or _has_gaps(known) else known
 
 
@@ -53,14 +54,14 @@ class Operand:
     @property
     def value(self) -> Any:
         """The whole value as Python numbers and lists, or None if any of it is unknown."""
-        known = self._known
+        known = fetch(self._known)
         return known.tolist() if isinstance(known, np.ndarray) and not _has_gaps(known) else None
 
     @property
     def items(self) -> Any:
         """The elements as a flat list with None for unknown ones, or None if even their count is."""
-        if isinstance(self._known, np.ndarray):
-            return [None if item == GAP else item for item in self._known.ravel().tolist()]
+        if isinstance(known := fetch(self._known), np.ndarray):
+            return [None if item == GAP else item for item in known.ravel().tolist()]
         return [None] * math.prod(self.shape) if is_known(self.shape) else None
 
 
@@ -79,7 +80,7 @@ def fold(op: Any) -> None:
     elif op.type == "PlaceholderWithDefault":
         return  # It may be fed.
     elif not (definition.stateful or definition.host) and op.inputs and all(map(_small, outputs)):
-        arrays: list[Any] = [static_value(x) for x in op.inputs]
+        arrays: list[Any] = [static_value(x) if _small(x) else None for x in op.inputs]
         if any(array is None for array in arrays):
             arrays = _with_gaps(op, arrays) if op.type in _MOVERS else []
         if arrays and all(array.size <= _LIMIT for array in arrays):

@@ -12,6 +12,7 @@ import numpy as np
 
 from headrace._src.base import errors, tensor_shape
 from headrace._src.base.dtypes import DType
+from headrace._src.base.resident import Resident
 from headrace._src.base.tensor_shape import Shape, TensorShape
 from headrace._src.core.operators import Operators
 from headrace._src.core.registry import raw
@@ -106,7 +107,6 @@ class EagerTensor(Tensor):
     _key = property(id)  # type: ignore[assignment]
     _dims = property(operator.attrgetter("_array.shape"))  # type: ignore[assignment]
     ndim = property(operator.attrgetter("_array.ndim"))
-    device = backing_device = CPU
 
     def __init__(self, array: Any, dtype: DType) -> None:
         self._array = array
@@ -116,10 +116,17 @@ class EagerTensor(Tensor):
     def _handle(self) -> Handle | None:  # type: ignore[override]
         return getattr(self._array, "handle", None)
 
+    @property
+    def device(self) -> str:
+        return self._array.place.name if type(self._array) is Resident else CPU
+
+    backing_device = device
+
     def _numpy(self) -> np.ndarray:
         if not self.dtype.is_numpy_compatible:
             raise errors.InvalidArgumentError.of(f"Cannot convert a {self.dtype.name} tensor to a NumPy array.")
-        return self._array
+        array = self._array
+        return array.place.fetch(array.buffer) if type(array) is Resident else array
 
     def numpy(self) -> Any:
         """Returns a copy of the value: an array, or a NumPy scalar for a tensor of rank 0."""
@@ -127,7 +134,7 @@ class EagerTensor(Tensor):
         return array.copy() if array.ndim else array[()]
 
     def cpu(self) -> EagerTensor:
-        return self
+        return EagerTensor(self._numpy(), self.dtype) if type(self._array) is Resident else self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is not False:
@@ -220,7 +227,7 @@ class SymbolicTensor(Tensor):
     """An output of an Operation. `_known` is what static.py has worked out about its value."""
 
     _known: Any = None
-    device = ""
+    device = property(operator.attrgetter("op.device"))
 
     def __init__(self, op: Any, index: int, dtype: DType, shape: Shape | Handle) -> None:
         self.op, self.graph, self.value_index, self.dtype = op, op.graph, index, dtype

@@ -8,6 +8,7 @@ from typing import Any
 
 from headrace._src.base import dtypes, errors
 from headrace._src.core.graph import FuncGraph, building
+from headrace._src.core.placement import on_host
 from headrace._src.core.state import state
 from headrace._src.data import structure
 from headrace._src.data.plan import Located, Mode, Plan, located
@@ -104,10 +105,10 @@ def trace_with_state(function: Callable[..., Any], state_spec: Any, spec: Any, p
 def runner(graph: FuncGraph, captures: Sequence[Any]) -> Callable[[Element], Element]:
     """Returns a function from the arrays of a graph's arguments to those of its outputs."""
     if isinstance(graph, Traced) and graph.python is not None:
-        return graph.run_python
+        return on_host(graph.run_python)
     if getattr(graph, "is_nested", True):  # Its plan is made anew on each run, so the graph keeps the executor.
-        return lambda element: run_graph(graph, [*element, *captures])
-    return Executor(graph, captures)
+        return on_host(lambda element: run_graph(graph, [*element, *captures]))
+    return on_host(Executor(graph, captures))
 
 
 def bind(plan: Plan, graph: FuncGraph, captures: Sequence[Any]) -> Callable[[Element], Element]:

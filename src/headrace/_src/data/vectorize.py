@@ -18,6 +18,7 @@ from headrace._src.base.tensor_shape import is_known
 from headrace._src.core.dispatch import apply
 from headrace._src.core.graph import FuncGraph, building
 from headrace._src.core.operation import Operation
+from headrace._src.core.placement import on_host
 from headrace._src.core.registry import raw
 from headrace._src.data import rows
 from headrace._src.data.plan import Located, Plan, located, read_into
@@ -91,7 +92,7 @@ class Chunks:
     """A map's function in both forms."""
 
     def __init__(self, plan: Plan, graph: FuncGraph, stacked: list[bool]) -> None:
-        self.call, self.joint, self.stacked = plan.call, Executor(graph, plan.other_arguments), stacked
+        self.call, self.joint, self.stacked = plan.call, on_host(Executor(graph, plan.other_arguments)), stacked
         tensors = [x for op in graph.operations for x in op.outputs if x._dims and x._dims[0] is None]
         self.widest = max((math.prod(x._dims[1:]) * np.dtype(x.dtype.numpy).itemsize for x in tensors), default=0)
 

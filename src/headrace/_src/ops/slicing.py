@@ -36,7 +36,8 @@ def get_item(tensor: Any, key: Any) -> Any:
     if type(key) is EagerTensor and key.dtype.is_integer and not key.ndim:
         key = _index(key)
     items = key if type(key) is tuple else tuple(key) if isinstance(key, (list, tuple)) else (key,)
-    if type(tensor) is EagerTensor and state.graph is None and not state.tapes and _is_plain(items):
+    on_host = type(tensor) is EagerTensor and type(tensor._array) is np.ndarray
+    if on_host and state.graph is None and not state.tapes and _is_plain(items):
         try:
             result = tensor._array[items]
             return EagerTensor(

@@ -6,10 +6,12 @@ the bare NumPy calls that it makes and, much later, by native code if that gives
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable
 from typing import Any
 
 from headrace._src.base.config import settings
+from headrace._src.core import placement
 from headrace._src.core.operation import Record, as_array
 from headrace._src.prims.ir import NotStatic, Trace, lift
 
@@ -24,6 +26,11 @@ _EXACT = _VIEWS | {
 
 def accelerate(plan: Any, record: Record) -> None:
     """`plan.run` maps the op's non-static arrays to its results. This replaces it over time."""
+    if placement.routed:
+        from headrace._src.runtime.placed_ops import Routed
+
+        on_host = types.SimpleNamespace(run=plan.run)
+        plan.run, plan = Routed(record, plan.run, on_host), on_host
     warming = _Warming(plan, record)
     if sum(x._array.size for x in (*record.inputs, *record.outputs)) >= _LARGE:
         warming.after(_CALLS_TO_COMPILE_LARGE - 1, warming.compile_large)

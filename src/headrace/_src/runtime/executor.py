@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from headrace._src.base.config import settings
-from headrace._src.core import hooks
+from headrace._src.base.resident import fetch
+from headrace._src.core import hooks, placement
 from headrace._src.core.graph import FuncGraph
+from headrace._src.core.placement import HOST, Place
+from headrace._src.core.state import state
 from headrace._src.core.watching import watchers
+from headrace._src.prims.ir import SMALL
 from headrace._src.runtime.interpreter import interpret, schedule_of
 
 if TYPE_CHECKING:
@@ -26,6 +31,7 @@ class Executor:
     """Maps the arrays of a finished graph's inputs to those of its outputs.
 
     `bound` gives the last inputs once and for all, as constants; each call gives the others.
+    Where there is a choice of device, each one that it is called on gets a copy, in `placed`.
     """
 
     def __init__(self, graph: FuncGraph, bound: Sequence[Any] = ()) -> None:
@@ -38,8 +44,29 @@ class Executor:
         self._early_calls = 0
         self.twins: dict[Any, Executor] | None = {}  # They run in its place while there are watchers: see watched.py.
         self.find_region: Any = None  # In a twin, what stands in for `Region.find`.
+        self.placed: dict[Place, Executor] = {}
+        self._places: list[Place] | None = None  # In such a copy, the device of each step.
+        self._constants, self._bound = self.initial, list(bound)
+
+    def _copy_for(self, place: Place) -> Executor:
+        other = copy.copy(self)
+        other.regions, other._direct, other.placed, other.twins = {}, {}, {}, {}
+        other._places = [placement.named(step.op.device) or place for step in self.schedule.steps]
+        launched = any(each.platform for each in other._places)
+        # Work on constants is done while compiling, on the host, so a device takes large captures as arguments.
+        other._constants = [
+            None if launched and self.arity <= slot < self.schedule.arity and x.size > SMALL else fetch(x)
+            for slot, x in enumerate(self.initial)
+        ]
+        other.initial = [x if kept is None else kept for x, kept in zip(self.initial, other._constants)]
+        other._early_calls = 2 if launched else 0
+        return self.placed.setdefault(place, other)
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
+        if placement.routed and self._places is None:
+            place = placement.current()
+            results = (self.placed.get(place) or self._copy_for(place))(arrays)
+            return list(map(place.hold, results)) if place.platform is None and state.place else results
         if watchers and self.twins is not None:
             return hooks.run_watched(self, arrays)
         if self._direct:
@@ -68,9 +95,11 @@ class Executor:
             region = self.regions.get(at) or self._find(at, values)
             if region is None:
                 interpret(steps[at:], values)
+            elif not region.steps and self._places:
+                placement.call_at(region.place, interpret, steps[at : at + 1], values)
             elif not region.steps:
                 interpret(steps[at : at + 1], values)
-            elif (native := region.run(values)) and (direct := region.as_function(native)):
+            elif (native := region.run(values)) and (direct := region.as_function(native, self._bound)):
                 if len(self._direct) >= _MAX_DIRECT:
                     self._direct.clear()
                 self._direct[tuple([x.shape for x in arrays])] = direct
@@ -79,9 +108,12 @@ class Executor:
     def _find(self, start: int, values: list[Any]) -> Region | None:
         from headrace._src.runtime.regions import Region  # A program that never needs the compiler never loads it.
 
+        place, end = self._places[start] if self._places else HOST, len(self.schedule.steps)
+        if self._places:
+            end = next((at for at in range(start, end) if not place.runs_with(self._places[at])), end)
         with _finding:
             region = self.regions.get(start) or (self.find_region or Region.find)(
-                self.schedule, self.initial, start, values, self._early_calls
+                self.schedule, self._constants, range(start, end), values, self._early_calls, place
             )
             if region is not None:
                 self.regions[start] = region

@@ -55,6 +55,7 @@ class Schedule:
                 needed.update(x.op for x in op.inputs if id(x) not in slots)
                 needed.update(x for x in op.control_inputs if x.type != "Placeholder")
         self.initial: list[Any] = [None] * len(inputs)  # A fresh copy of this holds one run's values.
+        self.arity = len(inputs)
         self.steps: list[Step] = []
         for op in operations:
             if op in needed:

@@ -17,6 +17,7 @@ import numpy as np
 from headrace._src.base import dtypes, errors
 from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import TensorShape, as_shape, compatible
+from headrace._src.core import placement
 from headrace._src.core.cell import UPDATING, Cell
 from headrace._src.core.conversion import convert_to_tensor, operand
 from headrace._src.core.graph import outermost
@@ -135,7 +136,7 @@ def _update(op: str, combine: np.ufunc) -> Callable[..., Any]:
             delta = self._operand(delta)
         cell = self._cell
         eager = state.graph is None and type(delta) is EagerTensor
-        if eager and delta._array.shape == cell.declared and delta.dtype.is_numeric:
+        if eager and not placement.routed and delta._array.shape == cell.declared and delta.dtype.is_numeric:
             with UPDATING:  # The shape and dtype are known to fit, so `cell.write` has nothing to check.
                 cell.array, cell.shared = np.asarray(state.quietly(combine, cell.array, delta._array)), True
             return self if read_value else None

@@ -17,6 +17,7 @@ class _State(threading.local):
     device = ""  # What the enclosing eager `tf.device` contexts name,
     place: Any = None  # and the device that this picks; None for the default one.
     sessions: tuple[Any, ...] = ()  # The last is the default one.
+    distribution: Any = None  # Under a strategy, a `Standing` (api/distribute.py). Each has traces of its own.
 
     def __init__(self) -> None:
         self.tapes: tuple[Any, ...] = ()  # Those that record in `graph`.

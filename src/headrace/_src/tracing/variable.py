@@ -27,6 +27,7 @@ from headrace._src.core.operators import Operators
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 from headrace._src.core.tensor import CPU, EagerTensor, Tensor, TensorLike, value_repr
+from headrace._src.core.watching import watchers
 from headrace._src.ops.variables import read_variable
 from headrace._src.tracing import scopes
 from headrace._src.tracing.lifting import lift
@@ -135,7 +136,7 @@ def _update(op: str, combine: np.ufunc) -> Callable[..., Any]:
         if type(delta) is not EagerTensor or delta.dtype is not self._dtype:
             delta = self._operand(delta)
         cell = self._cell
-        eager = state.graph is None and type(delta) is EagerTensor
+        eager = state.graph is None and type(delta) is EagerTensor and not watchers
         if eager and not placement.routed and delta._array.shape == cell.declared and delta.dtype.is_numeric:
             with UPDATING:  # The shape and dtype are known to fit, so `cell.write` has nothing to check.
                 cell.array, cell.shared = np.asarray(state.quietly(combine, cell.array, delta._array)), True
@@ -307,7 +308,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_VariableType):
         if type(value) is not EagerTensor or value.dtype is not self._dtype:
             value = self._operand(value)
         cell = self._cell
-        if state.graph is None and type(value) is EagerTensor and value._array.shape == cell.declared:
+        if state.graph is None and not watchers and type(value) is EagerTensor and value._array.shape == cell.declared:
             cell.write(value._array)
             return self if read_value else None
         if not compatible(value._dims, cell.declared):

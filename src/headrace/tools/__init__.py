@@ -2,5 +2,13 @@
 
 from headrace._src.base.namespace import children as _children
 from headrace._src.custom.definition import op as op
+from headrace._src.debugger.compilation import (
+    why_interpreted as why_interpreted,
+    why_recompiled as why_recompiled,
+    why_retraced as why_retraced,
+)
+from headrace._src.debugger.gradients import none_gradients as none_gradients, why_none as why_none
+from headrace._src.debugger.inspection import executed_ops as executed_ops, tensor_layout as tensor_layout
+from headrace._src.debugger.stepper import Stepper as Stepper
 
 __getattr__ = _children(__name__)

@@ -284,7 +284,8 @@ class _PlacementLogger(Recorder):
     sees_every_op = True
 
     def record(self, record: Record) -> None:
-        print(f"Executing op {record.type} in device {CPU}", file=sys.stderr)
+        device = next((y.device for y in record.outputs if y.device != CPU), CPU)
+        print(f"Executing op {record.type} in device {device}", file=sys.stderr)
 
 
 def set_log_device_placement(enabled: bool) -> None:

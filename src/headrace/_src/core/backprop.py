@@ -80,6 +80,8 @@ def backprop(
                         if needed and result is not None:
                             pending.setdefault(x._key, []).append(result)
                     break
+            else:
+                record.needs = ()  # So that `needs` tells afterwards whether a gradient came this far.
     except Exception as error:
         _name_forward_op(error, record)
         raise

@@ -44,8 +44,8 @@ class Watcher:
 watchers: list[Watcher] = []
 
 
-def start(watcher: Watcher) -> None:
-    watchers.append(watcher)
+def start(watcher: Watcher, first: bool = False) -> None:
+    watchers.insert(0 if first else len(watchers), watcher)
     _forget_plans()
 
 
@@ -76,7 +76,7 @@ def stack_of(op: Record) -> source.Stack:
 def execute(record: Record, run: Any) -> None:
     """Calls `run(record)`, which sets an eager op's outputs, in sight of the watchers."""
     arrays = [x._array for x in record.inputs]
-    for watcher in watchers:
+    for watcher in tuple(watchers):  # One that pauses may leave the list and join it again.
         watcher.before(record, arrays)
     run(record)
     results = [y._array for y in record.outputs]

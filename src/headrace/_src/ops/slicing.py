@@ -13,6 +13,7 @@ from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor, Tensor
+from headrace._src.core.watching import watchers
 from headrace._src.ops import shapes, sizes
 
 _BOUND = frozenset((int, type(None)))
@@ -37,7 +38,7 @@ def get_item(tensor: Any, key: Any) -> Any:
         key = _index(key)
     items = key if type(key) is tuple else tuple(key) if isinstance(key, (list, tuple)) else (key,)
     on_host = type(tensor) is EagerTensor and type(tensor._array) is np.ndarray
-    if on_host and state.graph is None and not state.tapes and _is_plain(items):
+    if on_host and state.graph is None and not (state.tapes or watchers) and _is_plain(items):
         try:
             result = tensor._array[items]
             return EagerTensor(

@@ -18,11 +18,13 @@ import numpy as np
 
 from headrace._src import prims as p
 from headrace._src.base import errors
+from headrace._src.base.config import settings
 from headrace._src.compiler.simplify import uniform
 from headrace._src.core.cell import UPDATING, Cell
 from headrace._src.core.tensor import Opaque
 from headrace._src.prims.ir import Block, Value
 from headrace._src.runtime import control
+from headrace._src.runtime.debug_build import DebugLowering
 from headrace._src.runtime.interpreter import Step, interpret
 from headrace._src.runtime.lowering import Lowering
 from headrace._src.runtime.native import Lowered
@@ -30,66 +32,27 @@ from headrace._src.runtime.numerics import Rule, all_finite, call, can_make, che
 from headrace._src.runtime.regions import Region
 
 # If any element of any operand is not finite, then neither is some element of the result.
-_SPREADING = frozenset(
-    [
-        "add",
-        "subtract",
-        "multiply",
-        "negative",
-        "abs",
-        "sqrt",
-        "log",
-        "log1p",
-        "floor",
-        "ceil",
-        "rint",
-        "sin",
-        "cos",
-        "cast",
-        "reshape",
-        "transpose",
-        "broadcast",
-        "concat",
-        "dot",
-        "fold",
-    ]
-)
+_SPREADING = {
+    "add", "subtract", "multiply", "negative", "abs", "sqrt", "log", "log1p", "floor", "ceil", "rint", "sin", "cos",
+    "cast", "reshape", "transpose", "broadcast", "concat", "dot", "fold",
+}  # fmt: skip
 # If every element of every operand is finite, then so is every element of the result.
-_BOUNDED = frozenset(
-    [
-        "maximum",
-        "minimum",
-        "select",
-        "negative",
-        "abs",
-        "floor",
-        "ceil",
-        "rint",
-        "sin",
-        "cos",
-        "tanh",
-        "logistic",
-        "erf",
-        "erfc",
-        "reshape",
-        "transpose",
-        "broadcast",
-        "concat",
-        "slice",
-        "pad",
-        "windows",
-        "gather",
-        "dynamic_slice",
-    ]
-)
+_BOUNDED = {
+    "maximum", "minimum", "select", "negative", "abs", "floor", "ceil", "rint", "sin", "cos", "tanh", "logistic", "erf",
+    "erfc", "reshape", "transpose", "broadcast", "concat", "slice", "pad", "windows", "gather", "dynamic_slice",
+}  # fmt: skip
 
 
 def _is_float(x: Any) -> bool:
-    return not isinstance(x, Opaque) and x.size > 0 and p.is_float(x.dtype)
+    return not isinstance(x, Opaque) and x.size > 0 and (p.is_float(x.dtype) or x.dtype.kind == "c")
+
+
+def _is_real(node: Value) -> bool:
+    return _is_float(node) and all(x.dtype.kind != "c" for x in (node, *node.operands))
 
 
 def _spreads_from(node: Value) -> Sequence[Value]:
-    if not _is_float(node):
+    if not _is_real(node):
         return ()
     if node.prim in _SPREADING or node.prim == "reduce" and node.params["combine"] in ("add", "multiply"):
         return node.operands
@@ -107,7 +70,7 @@ def _needing_tests(block: Block, suspects: Collection[Value], tested_later: Iter
     finite, implied = set(suspects), set()
     for node in block.nodes:
         floats = [x for x in node.operands if _is_float(x)]
-        if _is_bounded(node) and all(x in finite or _is_finite_constant(x) for x in floats):
+        if _is_real(node) and _is_bounded(node) and all(x in finite or _is_finite_constant(x) for x in floats):
             finite.add(node)
             implied.add(node)
     shown, needed = set(tested_later), []
@@ -133,8 +96,8 @@ def _any(flags: Any) -> Any:
 class CheckedLowering(Lowering):
     """Notes each op's results, and ends each block with one check of those that need a test."""
 
-    def __init__(self, rule: Rule, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
+    def __init__(self, rule: Rule) -> None:
+        super().__init__()
         self.rule = rule
         self.suspects: dict[Block, list[Value]] = collections.defaultdict(list)
         self._totals: list[int] = []  # The variables that the last loop only adds to. They are tested after it.
@@ -147,7 +110,8 @@ class CheckedLowering(Lowering):
         if op.type in control.LOWERINGS:
             self._suspect([results[at] for at in self._totals if "While" in op.type], None)
             return results
-        made = [*checked_outputs(op, results), *(self.cells[x] for x in arguments if type(x) is Cell and x in self.cells)]  # fmt: skip
+        cells = [x for x in arguments if type(x) is Cell]
+        made = [*checked_outputs(op, results), *(self.cells[x] for x in cells if x in self.cells)]
         self.masking[op] = self.rule.masks and getattr(op, "passes_infinity", False)
         outer, self.origin = self.origin, (op, [x.shape for x in arguments])
         if self.masking[op]:
@@ -186,10 +150,14 @@ class CheckedLowering(Lowering):
             for pair in (values[at : at + 2] for at in range(0, len(values), 2)):
                 self.origin = pair[-1].origin or outer
                 zeros = functools.reduce(p.add, [p.widen(x) - p.widen(x) for x in pair])  # NaN, or else 0.
-                sums.append(p.cast(p.reduce_sum(zeros, None), np.float32))
+                sums.append(p.cast(p.abs(p.reduce_sum(zeros, None)), np.float32))
         _move_up(block, count)
         p.check(~p.is_nan(functools.reduce(p.add, sums)), "A value is not finite.")
         self.origin = outer
+
+
+class _CheckedDebugLowering(CheckedLowering, DebugLowering):
+    pass
 
 
 def _move_up(block: Block, count: int) -> None:
@@ -232,7 +200,8 @@ class _Transaction:
 
 class CheckedRegion(Region):
     def __init__(self, rule: Rule, *arguments: Any) -> None:
-        self.lowering = functools.partial(CheckedLowering, rule)  # type: ignore[assignment]
+        kind = _CheckedDebugLowering if "dbg" in settings.configurations else CheckedLowering
+        self.lowering = functools.partial(kind, rule)  # type: ignore[method-assign]
         self._masking: dict[Any, bool] = {}
         super().__init__(*arguments)
 

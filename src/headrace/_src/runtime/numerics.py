@@ -17,83 +17,21 @@ from headrace._src.core.operation import Record
 from headrace._src.core.watching import Watcher, stack_of, start, stop, watchers
 
 # These only move elements or bring them in, so a value that is not finite is none of their making.
-_MOVERS = frozenset(
-    [
-        "Const",
-        "HostConst",
-        "Placeholder",
-        "PlaceholderWithDefault",
-        "Identity",
-        "IdentityN",
-        "Snapshot",
-        "DeepCopy",
-        "StopGradient",
-        "PreventGradient",
-        "EnsureShape",
-        "Reshape",
-        "ExpandDims",
-        "Squeeze",
-        "Transpose",
-        "Slice",
-        "StridedSlice",
-        "StridedSliceGrad",
-        "Split",
-        "SplitV",
-        "Concat",
-        "ConcatV2",
-        "Pack",
-        "Unpack",
-        "Tile",
-        "Fill",
-        "BroadcastTo",
-        "ReverseV2",
-        "Gather",
-        "GatherV2",
-        "GatherNd",
-        "FakeParam",
-        "ReadVariableOp",
-        "AssignVariableOp",
-        "ResourceGather",
-        "ResourceGatherNd",
-        "VariableShape",
-        "VarIsInitializedOp",
-        "DestroyResourceOp",
-        "RestoreV2",
-        "IteratorGetNext",
-        "IteratorGetNextSync",
-        "OptionalGetValue",
-        "DatasetToSingleElement",
-        "CheckNumerics",
-        "CheckNumericsV2",
-    ]
-)
+_MOVERS = {
+    "Const", "HostConst", "Placeholder", "PlaceholderWithDefault", "Identity", "IdentityN", "Snapshot", "DeepCopy",
+    "StopGradient", "PreventGradient", "EnsureShape", "Reshape", "ExpandDims", "Squeeze", "Transpose", "Slice",
+    "StridedSlice", "StridedSliceGrad", "Split", "SplitV", "Concat", "ConcatV2", "Pack", "Unpack", "Tile", "Fill",
+    "BroadcastTo", "ReverseV2", "Gather", "GatherV2", "GatherNd", "FakeParam", "ReadVariableOp", "AssignVariableOp",
+    "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp", "DestroyResourceOp", "RestoreV2",
+    "IteratorGetNext", "IteratorGetNextSync", "OptionalGetValue", "DatasetToSingleElement", "CheckNumerics",
+    "CheckNumericsV2",
+}  # fmt: skip
 # These carry an infinity from a mask to the softmax, maximum or minimum that is meant to absorb it.
-_MASKING = frozenset(
-    [
-        "Select",
-        "SelectV2",
-        "Add",
-        "AddV2",
-        "AddN",
-        "BiasAdd",
-        "Sub",
-        "Mul",
-        "RealDiv",
-        "Neg",
-        "Cast",
-        "Maximum",
-        "Minimum",
-        "Max",
-        "Min",
-        "LogSoftmax",
-        "TopKV2",
-        "PadV2",
-        "MatrixBandPart",
-        "MatrixSetDiagV3",
-        "TensorScatterUpdate",
-        "OneHot",
-    ]
-)
+_MASKING = {
+    "Select", "SelectV2", "Add", "AddV2", "AddN", "BiasAdd", "Sub", "Mul", "RealDiv", "Neg", "Cast", "Maximum",
+    "Minimum", "Max", "Min", "LogSoftmax", "TopKV2", "PadV2", "MatrixBandPart", "MatrixSetDiagV3",
+    "TensorScatterUpdate", "OneHot",
+}  # fmt: skip
 _INPUTS_SHOWN = 8
 
 

@@ -18,7 +18,7 @@ class _WatchedStep(Step):
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         if current.trace is not None:
             return super().run(arguments)
-        for watcher in watchers:
+        for watcher in tuple(watchers):
             watcher.before(self.op, arguments)
         results = super().run(arguments)
         for watcher in watchers:

@@ -146,6 +146,8 @@ class ConcreteFunction:
     def _call_with(self, tensors: Sequence[Any], captures: Sequence[Any]) -> list[Any]:
         if (graph := state.graph) is not None:
             version, outputs = graph.version, replay(self.graph, [*tensors, *captures])
+            if questions := getattr(self.graph, "none_gradients", None):  # See questions.py.
+                vars(graph).setdefault("none_gradients", []).extend(questions)
             if graph.building_function:
                 return outputs
             with graph.control_dependencies(graph.effects_since(version)):  # A session runs only what is fetched.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
 import inspect
@@ -17,13 +18,16 @@ from headrace._src.base import nest, source
 from headrace._src.base.tracebacks import hide_own_frames
 from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor
+from headrace._src.core.watching import watchers
 from headrace._src.tracing.concrete import ConcreteFunction
+from headrace._src.tracing.retracing import TraceNote, note_trace
 from headrace._src.tracing.signature import FunctionType, Signature, check_input_signature
 from headrace._src.tracing.trace import trace
 from headrace._src.tracing.trace_types import Container, Identity, leaves, summarize, type_of
 
 _MAX_SHORTCUTS = 1024
 _TRACES_TO_WARN = 20
+_TRACES_NOTED = 64
 _run_eagerly = False
 
 
@@ -45,14 +49,14 @@ def _refuse_variable(variable: Any) -> None:
     )
 
 
-def _warn_of_retracing(name: str) -> None:
+def _warn_of_retracing(name: str, note: TraceNote) -> None:
     import logging  # It is slow to import.
 
     logging.getLogger("tensorflow").warning(
         "The tf.function %s has been traced %d times, and retracing is slow. Each new Python number, object or shape "
         "among its arguments causes it: pass tensors, and give an input_signature or reduce_retracing=True. "
-        "It was last called at:\n%s",
-        name, _TRACES_TO_WARN, source.describe(source.capture()),
+        "The last time, %s. It was called at:\n%s",
+        name, _TRACES_TO_WARN, ", and ".join(note.changes), source.describe(note.stack),
     )  # fmt: skip
 
 
@@ -65,7 +69,18 @@ class _Traces:
         self.watches: dict[Container, list[weakref.ref[Any]]] = {}
         self.lock = threading.RLock()
         self.count = 0
+        self.notes: collections.deque[TraceNote] = collections.deque(maxlen=_TRACES_NOTED)
         self.started = False  # Once a trace has finished, no more variables may be created.
+        self.apart: dict[Any, _Traces] = {}  # Those made under a strategy, by `state.distribution`.
+
+    def here(self) -> _Traces:
+        """A replica has variables of its own, and so graphs of its own."""
+        where = state.distribution
+        if where is not None and where not in self.apart:
+            made = _Traces()
+            made.shortcuts = self.shortcuts
+            self.apart.setdefault(where, made)
+        return self if where is None else self.apart[where]
 
     def find(self, kinds: Container) -> ConcreteFunction | None:
         """Returns the most specific graph that can take these types."""
@@ -156,7 +171,7 @@ class PolymorphicFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _run_eagerly:
             return self.python_function(*args, **kwargs)
-        key: list[Any] = []
+        key: list[Any] = [state.distribution]
         tensors: list[Any] = []
         known = state.graph is None and summarize(args, key, tensors)
         if known and kwargs:
@@ -216,11 +231,16 @@ class PolymorphicFunction:
             self._shortcuts[key] = concrete, None if order == list(range(len(given))) else order
 
     def _concrete(self, kinds: Container, tensors: Sequence[Any] = ()) -> ConcreteFunction:
-        traces = self._traces
+        traces = self._traces.here()
         with traces.lock:
             concrete = traces.find(kinds)
             if concrete is None:
                 kinds = traces.relax(kinds) if self._reduce_retracing else kinds
+                traces.notes.append(note_trace(traces.notes, self._signature, kinds))
+                if traces.notes[-1].number == _TRACES_TO_WARN:
+                    _warn_of_retracing(self._name, traces.notes[-1])
+                for watcher in tuple(watchers):
+                    watcher.traced(self, traces.notes[-1])
                 created: list[Any] = []
                 concrete = self._trace(kinds, _refuse_variable if traces.started else created.append, tensors)
                 traces.started = True
@@ -233,8 +253,6 @@ class PolymorphicFunction:
         from headrace._src.tracing.autograph import convert, converting, options_for
 
         self._traces.count += 1
-        if self._traces.count == _TRACES_TO_WARN:
-            _warn_of_retracing(self._name)
         options = options_for(self._autograph_features) if self._autograph else None
         function = self.python_function if options is None else convert(self.python_function, options, requested=True)
         try:
@@ -258,10 +276,20 @@ class PolymorphicFunction:
                 raise TypeError(f"The arguments {values} do not fit the input_signature {self.input_signature}.")
         return self._concrete(self._constraint)
 
+    def experimental_get_compiler_ir(self, /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        """Returns a function from a stage, such as "stablehlo" or "hlo", to XLA's IR for arguments like these."""
+        if not self._jit_compile:
+            raise ValueError("Compiler IR can only be returned for functions marked with 'jit_compile=True'")
+        from headrace._src.runtime.compiler_ir import compiler_ir  # It loads JAX.
+
+        if self._constraint is not None and (args or kwargs):  # The signature may leave sizes open.
+            return compiler_ir(self._concrete(type_of(self._signature.bind(args, kwargs), specs=True)).graph)
+        return compiler_ir(self.get_concrete_function(*args, **kwargs).graph)
+
     def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
         if self.input_signature is not None:
             self.get_concrete_function()
-        return list(self._traces.by_type.values())
+        return list(self._traces.here().by_type.values())
 
     _list_all_concrete_functions_for_serialization = _list_all_concrete_functions
 

@@ -16,7 +16,8 @@ from headrace._src.core.indexed_slices import IndexedSlices
 from headrace._src.core.operation import Record
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
-from headrace._src.core.tensor import Tensor
+from headrace._src.core.tensor import EagerTensor, Tensor
+from headrace._src.core.watching import watchers
 from headrace._src.ops.zeros import filled, gradient_type, zero_gradient
 from headrace._src.tracing.recorder import Recorder, new_recorder
 
@@ -100,8 +101,28 @@ def differentiate(records: Sequence[Record], target: Any, sources: Any, given: A
     return nest.pack_sequence_as(sources, results)
 
 
+def _has_none(results: Any) -> bool:
+    if type(results) is not list:
+        return not isinstance(results, Tensor) and any(dx is None for dx in nest.flatten(results))
+    return any(type(dx) is not EagerTensor and _has_none(dx) for dx in results)
+
+
+def _note_nones(records: Sequence[Record], recorder: Recorder | None, target: Any, sources: Any, results: Any) -> None:
+    """A graph keeps the question, since a debugging tool may start only after it has been traced."""
+    if watchers or state.graph is not None:
+        from headrace._src.tracing.questions import Question
+
+        question = Question.of(records, recorder, target, sources, results)
+        if state.graph is not None:
+            vars(state.graph).setdefault("none_gradients", []).append(question)
+        for watcher in tuple(watchers):
+            watcher.found_none(question)
+
+
 class GradientTape:
     """Records the ops run inside its `with` block, so that they can be differentiated."""
+
+    _spent: Recorder | None = None  # Kept only after giving a None, so that `why_none` can explain it.
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self._persistent, self._watch_accessed_variables = persistent, watch_accessed_variables
@@ -174,10 +195,15 @@ class GradientTape:
         if target is None:
             raise TypeError("Argument `target` should be a tensor, a variable or a nest of them, but is None.")
         try:
-            return differentiate(self._records(), target, sources, output_gradients, unconnected_gradients)
+            recorder, records = self._recorder, self._records()
+            results = differentiate(records, target, sources, output_gradients, unconnected_gradients)
         except Exception as error:
             hide_own_frames(error)
             raise
+        self._spent = recorder if _has_none(results) else None
+        if self._spent is not None:
+            _note_nones(records, recorder, target, sources, results)
+        return results
 
     def jacobian(
         self, target: Any, sources: Any, unconnected_gradients: Any = UnconnectedGradients.NONE,
@@ -217,4 +243,7 @@ def gradients(
     stopped = {x._key for leaf in stops for x in tensors_of(leaf)}
     records = [op for op in graph_records("gradients") if not any(y._key in stopped for y in op.outputs)]
     given = None if grad_ys is None else as_list(grad_ys)
-    return differentiate(records, as_list(ys), as_list(xs), given, unconnected_gradients)
+    results = differentiate(records, as_list(ys), as_list(xs), given, unconnected_gradients)
+    if _has_none(results):
+        _note_nones(records, None, as_list(ys), as_list(xs), results)
+    return results

@@ -23,6 +23,7 @@ from headrace import (
     nest as nest,
     nn as nn,
     optimizers as optimizers,
+    profiler as profiler,
     quantization as quantization,
     queue as queue,
     ragged as ragged,

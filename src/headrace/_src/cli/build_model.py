@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--batch", type=_count, metavar="SIZE", help="for first dimensions of unknown size (default: 1)")
     add("--constant", type=_constant, action="append", default=[], metavar="NAME=JSON", help="fixes an input's value")
     add("--output", action="append", default=[], metavar="NAME", help="keeps only the outputs named, in that order")
+    add("--ops", action="append", default=[], metavar="FILE", help="a Python file that defines the model's custom ops")
     add("--target", help=f"{', '.join(platforms.SYSTEMS)}; Linux unless it says (default: this system)")
     add("--cpu", help=f"the oldest processor to run on: {processors}; or native for this one")
     add("--threads", type=_count, default=1, metavar="COUNT", help="adds NAME_run_parallel, for so many threads")
@@ -78,6 +79,7 @@ def main(arguments: list[str]) -> int:
         options = _parser().parse_args(arguments)
     except SystemExit as stop:
         return int(stop.code or 0)
+    from headrace._src.custom import loading
     from headrace._src.standalone import building, sources
 
     tags = None if options.tags is None else options.tags.split(",")
@@ -87,6 +89,8 @@ def main(arguments: list[str]) -> int:
     try:
         code = Path(options.out, f"{building.check_name(options.name)}.o")
         target = platforms.choose(options.target, options.cpu, options.threads)
+        for path in options.ops:
+            loading.load(path)
         model = sources.read(options.path, choices)
         library = building.build(model, target, options.name, options.optimize == "speed")
         code.parent.mkdir(parents=True, exist_ok=True)

@@ -35,7 +35,9 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-class _Definition(OpDef):
+class Definition(OpDef):
+    """An op whose body and shape rule are a user's."""
+
     def __init__(
         self, signature: str, body: Any, rule: Any, static: str, host: bool, stateful: bool, allowed: Any
     ) -> None:
@@ -111,7 +113,7 @@ class _Definition(OpDef):
 class Op:
     """A custom op. Call it with its inputs, its attrs and an optional `name`, eagerly or in a graph."""
 
-    def __init__(self, definition: _Definition) -> None:
+    def __init__(self, definition: Definition) -> None:
         self._definition, body = definition, definition.user_body
         self.__name__, self.__doc__ = getattr(body, "__name__", definition.name), body.__doc__
         self.__signature__ = inspect.signature(definition.entry)
@@ -150,18 +152,18 @@ class Op:
 
 def _same_source(old: OpDef, body: Any) -> bool:
     """A module may be loaded again, and a notebook's cell run again."""
-    if not isinstance(old, _Definition):
+    if not isinstance(old, Definition):
         return False
     names = {(getattr(x, "__module__", None), getattr(x, "__qualname__", None)) for x in (old.user_body, body)}
     paths = {os.path.realpath(inspect.getfile(inspect.unwrap(x))) for x in (old.user_body, body)}
     return len(names) == 1 or len(paths) == 1 and old.user_body.__qualname__ == body.__qualname__
 
 
-def _register(definition: _Definition) -> None:
+def _register(definition: Definition) -> None:
     name = definition.name
     old = registry.find(name)
     if name in importer.HANDLERS or name in raising._PRIMITIVES or old and not _same_source(old, definition.user_body):
-        where = f" by {_place(old.user_body)}" if isinstance(old, _Definition) else ""
+        where = f" by {_place(old.user_body)}" if isinstance(old, Definition) else ""
         raise ValueError(f"an op of that name is already defined{where}")
     registry.OPS[name] = definition
     library.find_op.cache_clear()
@@ -196,7 +198,7 @@ def op(
                 raise ValueError("only a host op can be stateful, since a compiled body runs just once")
             fixed = (static if isinstance(static, str) else " ".join(static)).replace(",", " ")
             types = {name: signatures.allowed_types(given) for name, given in allowed.items()}
-            definition = _Definition(text, body, shape, fixed, host, stateful, types)
+            definition = Definition(text, body, shape, fixed, host, stateful, types)
             signatures.check(definition, body)
             if not gradient:
                 definition.raw_gradient(lambda op, *gradients: ())

@@ -27,6 +27,11 @@ _finding = threading.RLock()
 os.register_at_fork(after_in_child=_finding._at_fork_reinit)  # type: ignore[attr-defined]
 
 
+def _device_of(op: Any) -> str:
+    """A function's result passes through an Identity, which is no reason to move it."""
+    return op.inputs[0].op.device if op.type == "Identity" and not op.device else op.device
+
+
 class Executor:
     """Maps the arrays of a finished graph's inputs to those of its outputs.
 
@@ -34,14 +39,14 @@ class Executor:
     Where there is a choice of device, each one that it is called on gets a copy, in `placed`.
     """
 
-    def __init__(self, graph: FuncGraph, bound: Sequence[Any] = ()) -> None:
+    def __init__(self, graph: FuncGraph, bound: Sequence[Any] = (), recurs: bool = False) -> None:
         self.schedule = schedule_of(graph)
         self.arity = len(graph.inputs) - len(bound)
         self.initial = self.schedule.initial.copy()
         self.initial[self.arity : len(graph.inputs)] = bound
         self.regions: dict[int, Region] = {}  # By the step that each starts at.
         self._direct: dict[tuple[Any, ...], Any] = {}  # By input shapes, where one region is the whole graph.
-        self._early_calls = 0
+        self._early_calls = 2 if recurs else 0  # A graph that is known to recur is compiled at its first call.
         self.twins: dict[Any, Executor] | None = {}  # They run in its place while there are watchers: see watched.py.
         self.find_region: Any = None  # In a twin, what stands in for `Region.find`.
         self.placed: dict[Place, Executor] = {}
@@ -51,7 +56,7 @@ class Executor:
     def _copy_for(self, place: Place) -> Executor:
         other = copy.copy(self)
         other.regions, other._direct, other.placed, other.twins = {}, {}, {}, {}
-        other._places = [placement.named(step.op.device) or place for step in self.schedule.steps]
+        other._places = [placement.named(_device_of(step.op)) or place for step in self.schedule.steps]
         launched = any(each.platform for each in other._places)
         # Work on constants is done while compiling, on the host, so a device takes large captures as arguments.
         other._constants = [
@@ -59,7 +64,7 @@ class Executor:
             for slot, x in enumerate(self.initial)
         ]
         other.initial = [x if kept is None else kept for x, kept in zip(self.initial, other._constants)]
-        other._early_calls = 2 if launched else 0
+        other._early_calls = 2 if launched else self._early_calls
         return self.placed.setdefault(place, other)
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:

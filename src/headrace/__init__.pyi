@@ -16,6 +16,7 @@ from headrace import (
     io as io,
     keras as keras,
     linalg as linalg,
+    lite as lite,
     lookup as lookup,
     losses as losses,
     math as math,

@@ -54,6 +54,7 @@ from headrace._src.data.options import (
 from headrace._src.data.plan import (
     AUTOTUNE as AUTOTUNE,
     INFINITE as INFINITE_CARDINALITY,
+    SHARD_HINT as SHARD_HINT,
     UNKNOWN as UNKNOWN_CARDINALITY,
 )
 from headrace._src.data.readers import (

@@ -122,6 +122,7 @@ class Line:
                 self.events.append((site, start, end, self.annotation, metadata))
             else:
                 self.dropped[site.kind] += 1
+                self.owner.full_at = self.owner.full_at or start
 
 
 class Recording:
@@ -131,6 +132,7 @@ class Recording:
         self.level = level
         self.lines: list[Line] = []
         self.room = {**dict.fromkeys(ACTIVITIES, MOST_EVENTS), "site": MOST_SITES}
+        self.full_at = 0  # When the first event that was dropped began.
         self._own, self._joining = threading.local(), threading.RLock()
 
     def line(self) -> Line:

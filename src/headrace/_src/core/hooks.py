@@ -17,6 +17,7 @@ _HOMES = {
     "graph_def": "formats.graphs.exporter",  # (graph, from_version, add_shapes): the message for a graph,
     "node_def": "formats.graphs.exporter",  # (operation): for one of its nodes,
     "op_def": "formats.graphs.exporter",  # (op): and for an op.
+    "profiling": "profiler.experimental",  # (logdir): starts a profile, and returns what stops and writes it.
     "entry": "core.dispatch",  # (op): the function that applies it.
 }
 

@@ -22,6 +22,7 @@ from headrace._src.data.structure import Element
 
 AUTOTUNE = INFINITE = -1
 UNKNOWN = -2
+SHARD_HINT = -1  # Stands for the arguments of `shard` that a distribution strategy fills in.
 FUNCTION: Any = object()  # Marks an attr that holds a FuncGraph.
 _QUIET_OPS: set[str] = set()  # The ops of the stages that are `quiet`.
 

@@ -10,7 +10,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from headrace._src.base import dtypes
+from headrace._src.base import dtypes, errors
+from headrace._src.core import hooks
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.graph import Graph, outermost
 from headrace._src.core.registry import raw
@@ -146,7 +147,7 @@ def record_if(condition: Any) -> Any:
 
 
 def _condition() -> Any:
-    if _defaults.writer is None:
+    if _defaults.writer is None or getattr(state.distribution, "replica", 0):  # Only the first replica records.
         return False
     return _defaults.condition() if callable(_defaults.condition) else _defaults.condition
 
@@ -221,32 +222,47 @@ def graph(graph_data: Any) -> bool:
     return True
 
 
+class _Trace:
+    """What `trace_on` has started, besides the noting of graphs."""
+
+    is_on = False
+    stop_profiler: Callable[[], None] | None = None
+
+
 def trace_on(graph: bool = True, profiler: bool = False, profiler_outdir: Any = None) -> None:
-    """Starts noting the graphs of the tf.functions that are called, for `trace_export`."""
-    if profiler:
-        raise NotImplementedError("headrace does not have `profiler=True` for tf.summary.trace_on.")
-    if state.graph is not None or ConcreteFunction._called is not None:
+    """Starts noting the graphs of the tf.functions that are called, and profiling into `profiler_outdir`."""
+    if state.graph is not None or _Trace.is_on:
         logging.getLogger("tensorflow").warning("A trace starts only in eager code, and when none is on.")
-    elif graph:
-        ConcreteFunction._called = {}
+        return
+    if profiler and profiler_outdir is None:
+        logging.getLogger("tensorflow").warning("There is no profile unless trace_on is given `profiler_outdir`.")
+    elif profiler:
+        _Trace.stop_profiler = hooks.profiling(profiler_outdir)
+    _Trace.is_on, ConcreteFunction._called = bool(graph or profiler), {} if graph else None
 
 
 def trace_off() -> None:
-    """Stops the trace, and drops what it noted."""
-    ConcreteFunction._called = None
+    """Stops the trace. It drops the graphs that it noted, and writes the profile."""
+    stop, _Trace.stop_profiler, _Trace.is_on, ConcreteFunction._called = _Trace.stop_profiler, None, False, None
+    if stop is not None:
+        with contextlib.suppress(errors.UnavailableError):  # The program has stopped the profiler itself.
+            stop()
 
 
 def trace_export(name: str, step: Any = None, profiler_outdir: Any = None) -> None:
-    """Writes the graphs noted since `trace_on`, and stops the trace."""
+    """Writes the graphs noted since `trace_on` and its profile, and stops the trace."""
     from headrace._src.protos.config import RunMetadata
 
     if state.graph is not None:
         logging.getLogger("tensorflow").warning("A trace can be exported only in eager code.")
         return
-    if ConcreteFunction._called is None:
+    if not _Trace.is_on:
         raise ValueError("Must enable trace before export through tf.summary.trace_on.")
-    run = RunMetadata(function_graphs=[{"pre_optimization_graph": x.as_graph_def()} for x in ConcreteFunction._called])
-    metadata = messages.SummaryMetadata(plugin_data={"plugin_name": "graph_run_metadata_graph", "content": b"1"})
-    with summary_scope(name) as (tag, _):
-        write(tag, run.SerializeToString(), step, metadata)
+    if profiler_outdir is not None and _Trace.stop_profiler is not None:
+        logging.getLogger("tensorflow").warning("The profile goes to the `profiler_outdir` that trace_on was given.")
+    if (called := ConcreteFunction._called) is not None:
+        run = RunMetadata(function_graphs=[{"pre_optimization_graph": x.as_graph_def()} for x in called])
+        metadata = messages.SummaryMetadata(plugin_data={"plugin_name": "graph_run_metadata_graph", "content": b"1"})
+        with summary_scope(name) as (tag, _):
+            write(tag, run.SerializeToString(), step, metadata)
     trace_off()

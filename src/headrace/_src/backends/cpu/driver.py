@@ -117,6 +117,11 @@ def pool(threads: int) -> np.ndarray:
         return _pools[threads]
 
 
+def scratch_addresses(threads: int) -> np.ndarray:
+    """Where the scratch memory of each of the pool's own threads is."""
+    return pool(threads)[_POOL["QUEUES"] + _POOL["LINE"] + 3 :: _POOL["LINE"]]
+
+
 def _start(words: np.ndarray, threads: int) -> None:
     libc = ctypes.CDLL(None)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from headrace._src.base import errors
 from headrace._src.base.config import this_thread
+from headrace._src.base.traceme import TraceMe, new_link
 from headrace._src.core.graph import run_eagerly_here
 from headrace._src.data import vectorize
 from headrace._src.data.functions import bind
@@ -101,6 +102,12 @@ def _timed(call: Callable[[Element], Element], element: Element) -> tuple[Elemen
     return call(element), time.perf_counter() - began
 
 
+def _produce(call: Callable[[Element], Element], element: Element, link: int) -> tuple[Element, float]:
+    with TraceMe("ParallelMapProduce", kind="stage", level=2) as span:
+        span.produce(link)
+        return _timed(call, element)
+
+
 @stage(f"ParallelMapDatasetV2({_CALLING}, num_parallel_calls: int64)", f=FUNCTION, use_inter_op_parallelism=True,
        deterministic="default", preserve_cardinality=False, use_unbounded_threadpool=False)  # fmt: skip
 class ParallelMap(Map):
@@ -127,7 +134,10 @@ class ParallelMap(Map):
         if self.pace.threaded and self.threads:
             self._submit()
         if self.pending:
-            result, seconds = self._collect().result()
+            with TraceMe("ParallelMapConsume", kind="input", level=2) as span:
+                future = self._collect()
+                span.consume(getattr(future, "link", 0))
+                result, seconds = future.result()
         else:
             result, seconds = _timed(self.call, next(self.input))
         self.pace.record(seconds)
@@ -142,7 +152,9 @@ class ParallelMap(Map):
             self.pool = futures.ThreadPoolExecutor(self.threads, "tf.data map", _take_seat, (self.threads,))
         while len(self.pending) < 2 * self.threads and self.input is not FINISHED:
             try:
-                self.pending.append(self.pool.submit(_timed, self.call, next(self.input)))
+                link = new_link()
+                self.pending.append(self.pool.submit(_produce, self.call, next(self.input), link))
+                self.pending[-1].link = link
             except StopIteration:
                 self.input = FINISHED
                 self.pool.shutdown(wait=False)

@@ -16,6 +16,7 @@ from headrace._src.base import errors
 from headrace._src.data import structure
 from headrace._src.data.plan import (
     INFINITE,
+    SHARD_HINT,
     UNKNOWN,
     Located,
     Plan,
@@ -114,20 +115,27 @@ class Repeat(Stage):
             read_into(elements, self.input, goal - len(elements))
 
 
-@stage("ShardDataset(input_dataset: variant, num_shards: int64, index: int64)", positive="num_shards",
-       require_non_empty=False)  # fmt: skip
+@stage("ShardDataset(input_dataset: variant, num_shards: int64, index: int64)", require_non_empty=False)
 class Shard(Stage):
     @staticmethod
     def prepare(plan: Plan) -> None:
+        if plan.num_shards == SHARD_HINT:
+            return
+        if plan.num_shards <= 0:
+            raise ValueError(f"`num_shards` must be greater than zero, but is {plan.num_shards}.")
         if not 0 <= plan.index < plan.num_shards:
             raise ValueError(f"Index must be between 0 and {plan.num_shards - 1}, but is {plan.index}.")
 
     @staticmethod
     def cardinality(plan: Plan) -> int:
-        count = same_count(plan)
+        count = UNKNOWN if plan.num_shards == SHARD_HINT else same_count(plan)
         return count if count < 0 else len(range(plan.index, count, plan.num_shards))
 
     def start(self) -> None:
+        if self.plan.num_shards == SHARD_HINT:
+            raise errors.FailedPreconditionError.of(
+                "SHARD_HINT is only for a dataset that a strategy distributes, with AutoShardPolicy.HINT."
+            )
         self.position = -1
 
     def __next__(self) -> Element:

@@ -9,6 +9,7 @@ import time
 import weakref
 from typing import Any
 
+from headrace._src.base.traceme import TraceMe, new_link
 from headrace._src.core.graph import run_eagerly_here
 from headrace._src.data.plan import AUTOTUNE, Plan, Settings, Stage, same_count, stage
 from headrace._src.data.rows import size_in_bytes
@@ -41,6 +42,7 @@ class Feed:
         self.items: collections.deque[tuple[Any, int]] = collections.deque()
         self.changed = threading.Condition()
         self.held = 0
+        self.link = new_link()  # In a profile, that of the first of `items`.
         self.running = self.closed = False
 
     def launch(self) -> None:
@@ -50,11 +52,14 @@ class Feed:
 
     def _work(self) -> None:
         run_eagerly_here()
-        going = True
+        with self.changed:
+            going, link = True, self.link + len(self.items) - 1
         while going:
-            began = time.perf_counter()
+            began, link = time.perf_counter(), link + 1
             try:
-                item = next(self.source)
+                with TraceMe("PrefetchProduce", kind="stage", level=2) as span:
+                    span.produce(link)
+                    item = next(self.source)
                 self.pace.record(time.perf_counter() - began)
                 size = size_in_bytes(item)
             except BaseException as error:  # The consumer raises it when its turn comes.
@@ -71,13 +76,14 @@ class Feed:
                 going = going and not self.closed
 
     def take(self) -> Element:
-        with self.changed:
+        with TraceMe("PrefetchConsume", kind="input", level=2) as span, self.changed:
             while not self.items and not self.closed:
                 self.changed.wait()
             if self.closed:
                 raise StopIteration
             item, size = self.items.popleft()
-            self.held -= size
+            span.consume(self.link)
+            self.held, self.link = self.held - size, self.link + 1
             self.changed.notify_all()
         if isinstance(item, BaseException):
             try:

@@ -12,13 +12,18 @@ JAX_PYTHON ?= .venv/jax/bin/python
 TORCH_PYTHON ?= .venv/torch/bin/python
 PEERS := $(foreach name,tf tf-xla tflite,$(name)=$(HEADRACE_TENSORFLOW_PYTHON)) jax=$(JAX_PYTHON) torch=$(TORCH_PYTHON)
 
-.PHONY: bench clients compare coverage demo test lint
+.PHONY: bench clients compare coverage demo test lint xla
 
 demo: .venv/base
 	$(BIN)/headrace run examples/char_transformer.py
 
 test: .venv/test
 	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto tests/xla
+
+# Every check of the op table, with each eager op compiled by itself too.
+xla: .venv/test
+	HEADRACE_CONFIG=xla $(BIN)/pytest -q -n auto tests/ops tests/compiler/test_random_programs.py
 
 lint: .venv/test
 	$(BIN)/ruff check .

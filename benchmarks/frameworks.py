@@ -198,11 +198,12 @@ def torch_step(work: Workload, compile: bool = False) -> Step:
         max_pool=lambda x: F.max_pool2d(x.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1),
         cross_entropy=lambda z, y: F.cross_entropy(z, y.long()),
     )  # fmt: skip
-    native = False
+    native, device = False, "cuda" if torch.cuda.is_available() else "cpu"
+    torch.backends.cuda.matmul.allow_tf32 = True  # As TensorFlow and JAX do unless told otherwise.
     training = work.mode == "train"
     initial = _initial_weights(ops, torch.from_numpy, work)
-    params = [to_native(torch.from_numpy(p)).requires_grad_(training) for p in initial]
-    inputs = [torch.from_numpy(x) for x in work.inputs]
+    params = [to_native(torch.from_numpy(p).to(device)).requires_grad_(training) for p in initial]
+    inputs = [torch.from_numpy(x).to(device) for x in work.inputs]
     native = True
 
     def forward(*inputs: Array) -> Array:
@@ -213,7 +214,7 @@ def torch_step(work: Workload, compile: bool = False) -> Step:
         forward = torch.compile(forward, options={"freezing": not training})
     if not training:
         torch.set_grad_enabled(False)
-        return lambda: forward(*inputs).numpy()
+        return lambda: forward(*inputs).cpu().numpy()
     optimizer = torch.optim.Adam(params, RATE, eps=EPSILON, fused=True)
 
     def step() -> np.ndarray:
@@ -221,13 +222,14 @@ def torch_step(work: Workload, compile: bool = False) -> Step:
         loss = forward(*inputs)
         loss.backward()
         optimizer.step()
-        return loss.detach().numpy()
+        return loss.detach().cpu().numpy()
 
     return step
 
 
 FRAMEWORKS: dict[str, Callable[[Workload], Step]] = {
     "headrace": lambda work: tensorflow_step(work, "headrace"),
+    "headrace-xla": lambda work: os.environ.update(HEADRACE_CONFIG="xla") or tensorflow_step(work, "headrace"),
     "tf": lambda work: tensorflow_step(work, "tensorflow"),
     "tf-xla": lambda work: tensorflow_step(work, "tensorflow", jit_compile=True),
     "tflite": lambda work: tensorflow_step(work, "tensorflow", lite=True),

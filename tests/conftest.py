@@ -3,6 +3,9 @@ import tempfile
 
 import pytest
 
+if not {"cuda", "rocm", "tpu"} & set(os.environ.get("HEADRACE_CONFIG", "").split(",")):
+    os.environ["JAX_PLATFORMS"] = "cpu"  # So that JAX never looks for other hardware.
+
 
 @pytest.fixture(autouse=True, scope="session")
 def private_kernel_cache():

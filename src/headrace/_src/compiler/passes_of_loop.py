@@ -16,6 +16,9 @@ def _evaluate(node: Value, known: dict[Value, np.ndarray | None]) -> np.ndarray 
         known[node] = None
         if node.size == 1 and node.prim == "const":
             known[node] = node.params["array"].reshape(1)
+        elif node.size == 1 and node.prim == "dynamic_slice" and node.operands[0].prim == "get":
+            saved, at = _saved_counts(node.operands[0]), _evaluate(node.operands[-1], known)
+            known[node] = None if saved is None or at is None else saved.take(at, mode="clip")
         elif node.size == 1 and node.dtype.kind in "iub" and (node.prim in ELEMENTWISE or node.prim == "reshape"):
             operands = [_evaluate(x, known) for x in node.operands]
             if node.prim == "reshape":
@@ -24,6 +27,20 @@ def _evaluate(node: Value, known: dict[Value, np.ndarray | None]) -> np.ndarray 
                 with np.errstate(all="ignore"):
                     known[node] = NUMPY_FORMS[node.prim](*operands, shape=None, dtype=node.dtype)
     return known[node]
+
+
+def _saved_counts(result: Value) -> np.ndarray | None:
+    """The vector that an earlier loop filled from its counters, as it does with the indices that its gradient needs."""
+    (loop,), at = result.operands, result.params["index"]
+    if loop.prim != "while" or result.ndim != 1 or result.dtype.kind != "i":
+        return None
+    body, passes = loop.params["blocks"][1], Passes(loop)
+    update = body.results[at]
+    if not passes.exact or update.prim != "dynamic_update_slice" or update.operands[0] is not body.params[at]:
+        return None
+    items, places = map(passes.values, update.operands[1:])
+    whole = items is not None and places is not None and np.array_equal(places, np.arange(result.size))
+    return np.broadcast_to(items, result.shape) if whole else None  # type: ignore[arg-type]
 
 
 class Passes:
@@ -48,7 +65,17 @@ class Passes:
                     self._known[param] = self._known[test.params[at]] = values[:-1]
         self.exact = bool(self.counters) and self.always(test.results[0])
 
+    def values(self, node: Value) -> np.ndarray | None:
+        """What `node` is in each pass, if that is known."""
+        return _evaluate(node, self._known)
+
+    def progression(self, node: Value) -> tuple[int, int] | None:
+        """(first value, step), if `node` only counts."""
+        values = self.values(node)
+        steps = set() if values is None else set(np.diff(values).tolist())
+        return (int(values[0]), steps.pop()) if values is not None and len(steps) == 1 else None
+
     def always(self, flag: Value) -> bool:
         """Whether `flag` is sure to be true in every pass."""
-        values = _evaluate(flag, self._known)
+        values = self.values(flag)
         return values is not None and bool(values.all())

@@ -130,7 +130,7 @@ def _execute(record: Record) -> None:
             with np.errstate(all="ignore"):
                 results = record.compute(arrays)
         elif placement.routed:
-            results = hooks.run_placed(record, arrays, kinds)
+            results = hooks.run_placed(record, arrays, kinds, shapes)
         elif "dbg" in settings.configurations:
             results = hooks.compute_eagerly(record, arrays)
         else:

@@ -10,7 +10,7 @@ _HOMES = {
     "run_graph": "runtime.executor",  # (graph, arrays): the arrays of the graph's outputs.
     "run_watched": "runtime.watched",  # (executor, arrays): what the executor gives, in sight of the watchers.
     "accelerate": "runtime.eager",  # (plan, record): sees to it that `plan.run` gets faster if it is used.
-    "run_placed": "runtime.placed_ops",  # (record, arrays, dtypes): an eager op's results, from the chosen device.
+    "run_placed": "runtime.placed_ops",  # (record, arrays, dtypes, shapes): results from the chosen device.
     "compute_eagerly": "runtime.debug_build",  # (record, arrays): an eager op's results under `dbg`.
     "is_chosen": "runtime.debug_build",  # (record): whether `dbg` applies to it.
     "named_gradient": "tracing.custom_gradients",  # (name): the raw gradient function registered under it.

@@ -38,7 +38,7 @@ class Place:
 
         Layout.in_use = True
         found = client.devices(self.platform or "cpu", len(Layout.splits.get(("CPU", 0), ())))
-        self.fetch = client.fetch  # type: ignore[method-assign,assignment]
+        self.fetch = client.fetch_from_cpu if self.kind == "CPU" else client.fetch  # type: ignore[method-assign,assignment]
         return found[self.ordinal % len(found)]
 
     @functools.cached_property
@@ -139,18 +139,12 @@ def places() -> list[Place]:
 
 def reconfigure() -> None:
     """Takes up a change to `Layout`."""
+    global routed
     for cache in (_places, named, default):
         cache.cache_clear()
-    if len(places()) > 1:
-        start_routing()
-
-
-def start_routing() -> None:
-    global routed
-    if not routed:
-        routed = True
-        for definition in list(OPS.values()):
-            definition.plans.clear()
+    routed |= len(places()) > 1
+    for definition in list(OPS.values()):
+        definition.plans.clear()
 
 
 @functools.cache

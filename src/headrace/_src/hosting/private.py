@@ -1,4 +1,4 @@
-"""TensorFlow's private module paths that Keras imports. Each name is an alias, looked up at first use."""
+"""TensorFlow's private module paths that Keras and TensorBoard import. Each name is an alias, looked up at first use."""
 
 from __future__ import annotations
 
@@ -25,10 +25,18 @@ _NAMES: dict[str, dict[str, str]] = {
         name: _TRACKABLE + name for name in ("AutoTrackable", "Trackable", "no_automatic_dependency_tracking", "wrap")
     },
     "__internal__.types": {"Tensor": "_src.core.tensor:TensorLike"},
-    "compiler.tf2xla.python.xla": {"dynamic_update_slice": _OP + "XlaDynamicUpdateSlice"},
+    "compiler.tf2xla.python.xla": {
+        "call_module": "_src.ops.xla_modules:call_module",
+        "call_module_maximum_supported_version": "_src.ops.xla_modules:maximum_supported_version",
+        "dynamic_update_slice": _OP + "XlaDynamicUpdateSlice",
+    },
+    "compiler.xla.xla_data_pb2": {},  # jax2tf imports these two, and uses them only for sharded functions.
+    "python.compiler.xla.experimental.xla_sharding": {},
     "python.data.ops.dataset_ops": {"DatasetV2": "data:Dataset"},
+    "python.debug.lib.debug_events_monitors": {"*": "_src.debugger.dumps.monitors"},
+    "python.debug.lib.debug_events_reader": {"*": "_src.debugger.dumps.reader"},
     "python.eager.context": {
-        "async_wait": _SUPPORT + "async_wait",
+        "async_wait": "_src.api.devices:sync_devices",
         "context": _SUPPORT + "Context",
         "eager_mode": _SUPPORT + "eager_mode",
         "executing_eagerly": ":executing_eagerly",
@@ -73,6 +81,7 @@ _MESSAGES = {
         core.protobuf: control_flow fingerprint meta_graph saved_model saved_object_graph""",
     "config": """core.framework: allocation_description cost_graph step_stats tensor_description;
         core.protobuf: cluster config debug rewriter_config verifier_config""",
+    "debug_event": "core.protobuf: debug_event",
     "summary": "core.framework: summary; core.util: event",
 }
 for _home, _groups in _MESSAGES.items():

@@ -30,10 +30,6 @@ def smart_cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str |
     return true_fn() if known else false_fn()
 
 
-def async_wait() -> None:
-    """An eager op has finished by the time it returns, so there is nothing to wait for."""
-
-
 class Context:
     """What Keras asks of TensorFlow's eager context."""
 

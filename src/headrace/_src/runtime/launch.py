@@ -15,7 +15,6 @@ from headrace._src.backends.xla.translate import raise_fault
 from headrace._src.base.resident import Resident, fetch
 from headrace._src.core.cell import UPDATING, Cell
 from headrace._src.core.placement import Place, fits_device
-from headrace._src.core.state import state
 from headrace._src.prims.ir import Array, Value
 from headrace._src.runtime.native import Lowered
 from headrace._src.runtime.stacked import Unsupported
@@ -56,7 +55,7 @@ class Launch:
         place, program = self.place, self.program
         for check, passes, positions in program.early_checks:
             try:
-                state.quietly(passes, *[fetch(arguments[at]) for at in positions])
+                passes(*[fetch(arguments[at]) for at in positions])
             except Exception as error:
                 raise _located(check, error) from None
         cells = self.cells if cells is None else cells

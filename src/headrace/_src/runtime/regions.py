@@ -18,7 +18,7 @@ from headrace._src.core import placement
 from headrace._src.core.cell import Cell
 from headrace._src.core.placement import Place, fits_device
 from headrace._src.ops.tensor_list import TensorList
-from headrace._src.prims.ir import NotStatic, Value
+from headrace._src.prims.ir import SMALL, NotStatic, Value
 from headrace._src.runtime.debug_build import DebugLowering
 from headrace._src.runtime.interpreter import Schedule, interpret
 from headrace._src.runtime.lowering import Lowering
@@ -66,9 +66,8 @@ def _stack(items: TensorList) -> np.ndarray:
 class Region:
     """The steps from `start` to `end`. If that is none, `reason` says why the one at `start` is interpreted."""
 
-    @staticmethod
-    def lowering() -> Lowering:
-        return DebugLowering() if "dbg" in settings.configurations else Lowering()
+    def lowering(self) -> Lowering:
+        return DebugLowering() if "dbg" in settings.configurations and not self.place.platform else Lowering()
 
     def __init__(
         self, schedule: Schedule, constants: Sequence[Any], span: range, values: Sequence[Any], calls: int, place: Place
@@ -98,7 +97,7 @@ class Region:
         self._light = not self.steps or not self.is_whole and seconds < _LIGHT_SECONDS and len(self.steps) < 8
         if place.platform and self.steps:  # A device is worth using unless the work is slight and on the host.
             given = [values[slot] for slot in self._arrays] + [cell.array for cell in lowered.cells]
-            counting = is_bookkeeping(given) and all(x.dtype.kind in "iub" for x in lowered.fresh)
+            counting = is_bookkeeping(given) and all(x.dtype.kind in "iub" and x.size <= SMALL for x in lowered.fresh)
             slight = self._light and not lowered.cells and Resident not in map(type, given)
             self._light = slight or counting and seconds < 10 * _LIGHT_SECONDS
             self._heavy = not self._light

@@ -10,8 +10,15 @@ from typing import Any
 from headrace._src.base import nest
 from headrace._src.tracing.autograph import inherited
 from headrace._src.tracing.scopes import name_scope
-from headrace._src.tracing.trackable import AutoTrackable
+from headrace._src.tracing.trackable import AutoTrackable, DictWrapper, ListWrapper
 from headrace._src.tracing.variable import Variable
+
+
+class _TupleWrapper(tuple[Any, ...]):
+    pass
+
+
+_WRAPPERS = {list: ListWrapper, tuple: _TupleWrapper, dict: DictWrapper}
 
 
 def _snake_case(name: str) -> str:
@@ -42,6 +49,16 @@ class Module(AutoTrackable):
         self._name = name
         with name_scope(name) as scope:
             self._scope_name = scope
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Containers are kept as they are given, but for one of modules on a bare Module, which gets TensorFlow's type.
+
+        That is how a library, such as JAX, learns the wrappers' types.
+        """
+        if type(self) is Module and type(value) in _WRAPPERS and value:
+            items = value.values() if type(value) is dict else value
+            value = _WRAPPERS[type(value)](value) if all(type(item) is Module for item in items) else value
+        super().__setattr__(name, value)
 
     @property
     def name(self) -> str:

@@ -23,13 +23,16 @@ except ImportError as error:
 Failure = jax.errors.JaxRuntimeError
 _ERRORS = {
     "RESOURCE_EXHAUSTED": errors.ResourceExhaustedError,
+    "Out of memory": errors.ResourceExhaustedError,
     "INVALID_ARGUMENT": errors.InvalidArgumentError,
     "UNIMPLEMENTED": errors.UnimplementedError,
 }
 
 
 def as_op_error(failure: Exception) -> errors.OpError:
-    return _ERRORS.get(str(failure).partition(":")[0], errors.InternalError).of(f"XLA failed: {failure}")
+    return next((kind for sign, kind in _ERRORS.items() if sign in str(failure)), errors.InternalError).of(
+        f"XLA failed: {failure}"
+    )
 
 
 @contextlib.contextmanager
@@ -71,6 +74,14 @@ def limit_memory(gpu: Any, nbytes: int) -> None:
 def fetch(buffer: Any) -> np.ndarray:
     try:
         return np.asarray(buffer)
+    except Failure as failure:
+        raise as_op_error(failure) from None
+
+
+def fetch_from_cpu(buffer: Any) -> np.ndarray:
+    """XLA aborts the process if asked for a view of a CPU buffer that it could not allocate. Waiting raises instead."""
+    try:
+        return np.asarray(buffer.block_until_ready())
     except Failure as failure:
         raise as_op_error(failure) from None
 

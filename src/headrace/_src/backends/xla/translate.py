@@ -53,6 +53,7 @@ class Translation:
     def __init__(self, block: Block, params: Sequence[Value], checks: Sequence[Value], kept: dict[int, Value]) -> None:
         self._block, self._params, self._kept = block, params, kept
         self._numbers = {check: number for number, check in enumerate(checks, 1)}
+        self._given: set[Value] = set()  # Nodes that their loop works out from its counter.
         self._width = max((len(check.operands) + 1 for check in checks), default=0)
 
     def __call__(self, *arrays: Any) -> list[Any]:
@@ -69,6 +70,7 @@ class Translation:
         for node in block.nodes:
             if node.prim == "const":
                 values.setdefault(node, node.params["array"])
+            if node.prim == "const" or node in self._given:
                 continue
             operands = [values[x] for x in node.operands]
             with jax.named_scope(_label(node)):
@@ -107,7 +109,7 @@ class Translation:
     def _loop(self, node: Value, firsts: list[Any], values: dict[Value, Any], fault: Any) -> Any:
         (test, body), passes = sub_blocks(node), Passes(node)
         if passes.exact and not any(checks_in(test)):
-            return self._counted_loop(node, passes.counters, firsts, values, fault)
+            return self._counted_loop(node, passes, firsts, values, fault)
 
         def tested(arrays: list[Any], fault: Any) -> Any:
             (going,), fault = self._enter(test, values, arrays, fault)
@@ -117,23 +119,27 @@ class Translation:
         return lax.while_loop(lambda state: state[0], advance, tested(firsts, fault))[1:]
 
     def _counted_loop(
-        self, node: Value, counters: dict[int, tuple[int, int]], firsts: list[Any], values: dict[Value, Any], fault: Any
+        self, node: Value, passes: Passes, firsts: list[Any], values: dict[Value, Any], fault: Any
     ) -> Any:
         """With one plain counter XLA knows the number of passes, and need not ask the device after each."""
+        body, counters = sub_blocks(node)[1], passes.counters
+        reads = {x: found for x in body.nodes if x.prim == "dynamic_slice" and (found := passes.progression(x))}
+        self._given.update(reads)
+
+        def count(like: Value, progression: tuple[int, int], number: Any) -> Any:
+            first, step = (np.array(x).astype(like.dtype) for x in progression)
+            return lax.reshape(first + step * number.astype(like.dtype), like.shape)
 
         def with_counters(number: Any, arrays: Sequence[Any]) -> list[Any]:
-            arrays = list(arrays)
-            for at, (first, step) in counters.items():
-                dtype = node.operands[at].dtype
-                arrays[at] = np.array(first, dtype) + np.array(step).astype(dtype) * number.astype(dtype)
-            return arrays
+            return [count(body.params[at], counters[at], number) if x is None else x for at, x in enumerate(arrays)]
 
         def without_counters(arrays: Sequence[Any]) -> list[Any]:
             return [None if at in counters else x for at, x in enumerate(arrays)]
 
         def advance(state: Any) -> Any:
             number, arrays, fault = state
-            arrays, fault = self._enter(sub_blocks(node)[1], values, with_counters(number, arrays), fault)
+            values.update({read: count(read, progression, number) for read, progression in reads.items()})
+            arrays, fault = self._enter(body, values, with_counters(number, arrays), fault)
             return number + 1, without_counters(arrays), fault
 
         start = np.int32(0), without_counters(firsts), fault

@@ -130,7 +130,7 @@ class Builder:
         definition, counts, attrs, types = node.prepared
         inputs = list(map(self.read, inputs)) if self.notes else inputs
         self.expect(inputs, types)
-        if named := [attr.name for attr in definition.attrs if attr.kind == "Graph"]:
+        if named := [attr.name for attr in definition.attrs if attr.kind == "Graph" and attrs[attr.name]]:
             attrs = attrs | {name: self._standalone(attrs[name]) for name in named}
         if definition.state is not None and "shared_name" in attrs:
             attrs = {**attrs, "_state": self.resource(definition, node, attrs)}

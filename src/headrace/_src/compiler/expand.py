@@ -8,13 +8,14 @@ from __future__ import annotations
 import math
 
 from headrace._src import prims as p
+from headrace._src.compiler.integers import INTEGERS
 from headrace._src.compiler.simplify import SIMPLIFY, Rules
 from headrace._src.compiler.winograd import WINOGRAD
 from headrace._src.prims.contractions import label_sizes, labels
 from headrace._src.prims.convolution import DEFINITIONS
 from headrace._src.prims.ir import BOOL, Array, Dims, Value
 
-EXPAND = Rules(SIMPLIFY, WINOGRAD)
+EXPAND = Rules(SIMPLIFY, WINOGRAD, INTEGERS)
 rewrite = EXPAND.on
 
 _COLUMN_BLOCK = 256  # Terms that one vector lane adds in a row.
@@ -121,7 +122,7 @@ def products_without_a_matrix(node: Value) -> Array | None:
     wide, other = (left, right) if last in left else (right, left)
     one_row = all(sizes[label] == 1 for label in other if label not in wide)
     along_rows = not last or one_row and next(label for label in reversed(wide) if sizes[label] > 1) in inner
-    if not along_rows and last not in other and math.prod(sizes[label] for label in inner) > 1:
+    if a.dtype != node.dtype or not along_rows and last not in other and math.prod(map(sizes.__getitem__, inner)) > 1:
         return None
     at = len(out) if along_rows else out.index(last)
     order = out[:at] + inner + out[at:]
@@ -137,7 +138,7 @@ def split_long_products(node: Value) -> Array | None:
     depth = math.prod(inner)
     batch = math.prod(sizes[label] for label in out if label in left and label in right)
     most = min(16 // batch, depth // 256, min(a.size, b.size) // (4 * node.size))
-    if most < 2:
+    if most < 2 or a.dtype != node.dtype:
         return None
     label = next(label for label in left if label not in out and sizes[label] > 1)
     pieces = _divisor(sizes[label], most) if sizes[label] % 2 else 2 * _divisor(sizes[label] // 2, most // 2)

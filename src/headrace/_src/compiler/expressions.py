@@ -78,6 +78,8 @@ class Expr:
     load    the element of the Value `data` at `affine + sum(args[i] * steps[i])`; 0 if a guard fails.
     fma     args[0] * args[1] + args[2], rounded once.
     dot     the element of the kernel's matrix product.
+
+    For an element-wise primitive, `data` is its origin.
     """
 
     __slots__ = ("affine", "args", "data", "dtype", "guards", "op", "steps")

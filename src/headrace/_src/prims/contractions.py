@@ -61,5 +61,5 @@ def as_matmul(spec: str, a_shape: Dims, b_shape: Dims) -> Callable[[Array, Array
 
 
 @numpy_form("dot")
-def _dot(a: Array, b: Array, *, spec: str, **_: Any) -> Array:
-    return dot(spec, a, b)
+def _dot(a: Array, b: Array, *, spec: str, dtype: Any, **_: Any) -> Array:
+    return dot(spec, cast(a, dtype), cast(b, dtype))  # The CPU compiler sums products of bytes in int32.

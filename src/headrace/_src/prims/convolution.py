@@ -14,7 +14,7 @@ import numpy as np
 from headrace._src.prims import views
 from headrace._src.prims.contractions import dot
 from headrace._src.prims.elementwise import cast, widen
-from headrace._src.prims.ir import Array, Dims, apply, numpy_form
+from headrace._src.prims.ir import Array, Dims, apply, numpy_form, traced
 
 DEFINITIONS: dict[str, Callable[..., Array]] = {}
 
@@ -70,6 +70,15 @@ def conv_filter_gradient(x: Array, dy: Array, filter_shape: Sequence[int], geome
     return _composite("conv_filter_gradient", x, dy, tuple(map(int, filter_shape)), geometry)
 
 
+def integer_conv(x: Array, filter: Array, geometry: Geometry, fill: int = 0) -> Array:
+    """`conv` of a uint8 `x`, padded with `fill`, and an int8 or int16 filter. The sums are int32."""
+    space = _padded(x.shape[1:-1], geometry)
+    shape = (x.shape[0], *window_counts(space, filter.shape[:-2], *geometry[:2]), filter.shape[-1])
+    if not x.size or not filter.size or 0 in shape:
+        return views.zeros(shape, np.dtype(np.int32))
+    return apply("integer_conv", [x, filter], shape, np.dtype(np.int32), geometry=geometry, fill=fill)
+
+
 def _composite(prim: str, a: Array, b: Array, shape: Dims, geometry: Geometry) -> Array:
     if not a.size or not b.size or 0 in shape:
         return views.zeros(shape, a.dtype)
@@ -105,6 +114,14 @@ def _conv(x: Array, filter: Array, *, shape: Dims, geometry: Geometry, **_: Any)
     patches = _patches(x, filter.shape, geometry)
     spec = "{},{}->{}".format(*_terms(x.ndim))
     return views.reshape(dot(spec, patches, _split_groups(filter, patches.shape[-2])), shape)
+
+
+@_definition("integer_conv")
+def _integer_conv(x: Array, filter: Array, *, geometry: Geometry, fill: int, **_: Any) -> Array:
+    wide = np.int32 if traced(x, filter) else np.float64  # As exact, and NumPy multiplies floats far faster.
+    x = cast(pad_space(x, geometry.padding, fill), wide)
+    sums = conv(x, cast(filter, wide), geometry._replace(padding=((0, 0),) * len(geometry.padding)))
+    return sums if traced(sums) else sums.astype(np.int64).astype(np.int32)
 
 
 @_definition("conv_filter_gradient")

@@ -96,6 +96,7 @@ def _complex(real: Array, imag: Array) -> Array:
 add = _define("add", np.add)
 subtract = _define("subtract", np.subtract)
 multiply = _define("multiply", np.multiply)
+multiply_short = _define("multiply_short", np.multiply)  # `multiply`, for int32s whose values fit in int16.
 divide = _define("divide", _divide)  # Integers round toward zero. Check a divisor first.
 remainder = _define("remainder", np.fmod)  # Has the dividend's sign.
 power = _define("power", np.power)  # An integer exponent must not be negative.

@@ -98,6 +98,8 @@ def _integer(prim: str, x: Register, y: Any = None) -> Register:
     if prim in ("shift_left", "shift_right"):
         count = b.minimum(b.maximum(y, 0), width - 1)
         return x << count if prim == "shift_left" else x >> count
+    if prim == "multiply_short":  # Told that both are narrow, LLVM picks an instruction that is twice as quick.
+        return ((x << 16) >> 16) * ((y << 16) >> 16)
     if prim == "power":
         x, y, one = b.alike(x, y, 1)
 

@@ -4,6 +4,8 @@ The result is made in tiles that stay in registers. A tile's rows each have a po
 elements are broadcast, so `a` is never copied and may be any strided view, such as sliding windows.
 A panel of `b`, one tile wide, is packed into scratch memory when enough tiles will use it. The rest
 of the kernel (bias, activation, residual, an optimizer's update) runs on each tile as it finishes.
+
+In a product of bytes, four neighbours along the sum are one int32 element; see byte_products.py.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headrace._src.backends.cpu import byte_products
 from headrace._src.backends.cpu.builder import I8, I64, Builder, Register
 from headrace._src.backends.cpu.loops import weight
 from headrace._src.backends.cpu.position import Code, Position, linear
@@ -38,16 +41,20 @@ def _pieces(size: int, most: int) -> int:
     return -(-size // most)
 
 
-def _choose_tile(rows: int, columns: int, lanes: int, registers: int) -> tuple[int, int]:
-    """Returns the (rows, vectors) that waste least, given two FMAs and two loads a cycle."""
+def _choose_tile(rows: int, columns: int, lanes: int, registers: int, tight: bool, copies: int) -> tuple[int, int]:
+    """Returns the (rows, vectors) that waste least, given two FMAs and two loads a cycle.
+
+    A factor takes `copies` registers.
+    """
 
     def cycles(tile: tuple[int, int]) -> float:
         height, vectors = tile
         step = max(height * vectors / 2, (height + vectors) / 2, 4) + (height + 2 * vectors) / 8
+        step *= 1.3 if tight and _pieces(columns, lanes) % vectors else 1.0  # A stored panel would be padded.
         return _pieces(rows, height) * _pieces(columns, vectors * lanes) * step
 
     tiles = [(height, vectors) for height in range(1, _MAX_ROWS + 1) for vectors in range(1, 9)]
-    return min((tile for tile in tiles if tile[0] * tile[1] + tile[1] + 1 <= registers), key=cycles)
+    return min((tile for tile in tiles if tile[0] * tile[1] + (tile[1] + 2) * copies - 1 <= registers), key=cycles)
 
 
 class _Tiles:
@@ -55,17 +62,22 @@ class _Tiles:
 
     def __init__(self, kernel: Kernel, target: Target, prepacked: bool = False) -> None:
         assert kernel.product is not None
-        self.builder, self.kernel, self.dtype = Builder(), kernel, kernel.product.a.dtype
-        self.a, self.b, shape = kernel.product.a, kernel.product.b, kernel.shape
+        self.builder, self.kernel, self.target, shape = Builder(), kernel, target, kernel.shape
+        self.of_bytes = kernel.product.a.dtype != kernel.product.b.dtype
+        product = byte_products.in_words(kernel.product) if self.of_bytes else kernel.product
+        self.a, self.b, self.dtype = product.a, product.b, product.b.dtype
         self.row_axes = [axis for axis in range(len(shape) - 1) if not self.b.affine.stride(axis)]
         self.batch_axes = [axis for axis in range(len(shape) - 1) if axis not in self.row_axes]
         self.batch = [shape[axis] for axis in self.batch_axes]
         self.rows, self.columns = math.prod(shape[axis] for axis in self.row_axes), shape[-1]
         self.lanes = target.vector_bytes // self.dtype.itemsize
-        self.height, self.vectors = _choose_tile(self.rows, self.columns, self.lanes, target.registers)
+        copies = byte_products.copies(target) if self.of_bytes else 1
+        self.height, self.vectors = _choose_tile(
+            self.rows, self.columns, self.lanes, target.registers, target.tight, copies
+        )
         self.width = self.vectors * self.lanes
         self.tiles, self.panels = _pieces(self.rows, self.height), _pieces(self.columns, self.width)
-        self._choose_blocks(kernel.product.depth, target)
+        self._choose_blocks(product.depth, target)
         b_bytes = self.columns * self.dtype.itemsize * self.depth
         self.prepacked, self.b_is_cached = prepacked, b_bytes <= target.cache_bytes // 4
         unit_stride = self.b.affine.stride(-1) == 1
@@ -83,7 +95,9 @@ class _Tiles:
     def _choose_blocks(self, depth: list[tuple[int, int, int]], target: Target) -> None:
         """Splits the sum into blocks: `outer` axes one index at a time, then a run of `inner[0]`."""
         most = min(target.cache_bytes // 4, _PANEL_LIMIT) // (self.width * self.dtype.itemsize)
-        if abs(depth[-1][1]) != 1:  # Each step reads a new line of `a`, which the next tile will want.
+        if (
+            abs(depth[-1][1]) != 1 and not self.of_bytes
+        ):  # Each step reads a new line of `a`, which the next tile will want.
             most = min(most, _NEAR_BYTES // (self.width * self.dtype.itemsize))
         split = len(depth) - 1
         while split and math.prod(size for size, _, _ in depth[split:]) * 2 <= most:
@@ -169,7 +183,7 @@ class _Tiles:
 
         def block(number: Any) -> None:
             sizes, a_offset, b_offset = self._block(number)
-            a = b.at(self._address(self.a, batch, 0, 0), a_offset, self.dtype)
+            a = b.at(self._address(self.a, batch, 0, 0), a_offset, self.a.dtype)
             if self.prepacked:
                 source = _Panel(self._packed_block(batch, panel, number), self._packed_steps(), None)
             else:
@@ -218,7 +232,7 @@ class _Tiles:
         b, strides = self.builder, [self.a.affine.stride(axis) for axis in self.row_axes]
         whole = self.rows % self.height or self.height  # Rows past the end repeat the last, and are not used.
         rows = [row + r if r < whole else b.minimum(row + r, self.rows - 1) for r in range(self.height)]
-        starts = [b.at(a, linear(self._row(each), strides), self.dtype) for each in rows]
+        starts = [b.at(a, linear(self._row(each), strides), self.a.dtype) for each in rows]
         # While a block is in use its tiles share out fetching the next, which lies right behind it.
         share = self.width // min(self.chunk_tiles, self.width)
         ahead = self.prepacked and not self.b_is_cached and self.chunk_tiles <= self.width
@@ -235,6 +249,8 @@ class _Tiles:
                     ),
                     2,
                 )
+            if self.of_bytes:
+                return byte_products.step(self.target, [b.at(x, along, I8) for x in starts], vectors, totals)
             results: list[Register] = []
             for start in starts:
                 factor = b.spread(b.load(b.at(start, along, self.dtype), self.dtype, pure=False), self.lanes)
@@ -250,9 +266,8 @@ class _Tiles:
             )
 
         zeros = [b.constant(0, self.dtype, self.lanes)] * (self.height * self.vectors)
-        return (
-            b.loop(0, self.height, stretch, zeros) if self.streams and self.height > 1 else b.nest(sizes, step, zeros)
-        )
+        spread_out = self.streams and self.height > 1 and not self.of_bytes
+        return b.loop(0, self.height, stretch, zeros) if spread_out else b.nest(sizes, step, zeros)
 
     def _finish(self, totals: Register, batch: list[Any], row: Any, column: Any, masks: list[Register]) -> None:
         b = self.builder

@@ -38,6 +38,7 @@ from headrace import (
     sysconfig as sysconfig,
     test as test,
     tools as tools,
+    tpu as tpu,
     train as train,
     types as types,
     version as version,

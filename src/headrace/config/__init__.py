@@ -14,6 +14,7 @@ from headrace._src.api.devices import (
     set_visible_devices as set_visible_devices,
 )
 from headrace._src.base.namespace import children as _children
+from headrace._src.distribute.clusters import experimental_connect_to_cluster as experimental_connect_to_cluster
 from headrace._src.tracing.function import (
     functions_run_eagerly as experimental_functions_run_eagerly,
     functions_run_eagerly as functions_run_eagerly,

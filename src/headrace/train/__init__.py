@@ -18,6 +18,7 @@ from headrace._src.api.checkpoints.object_graph import TrackableView as Trackabl
 from headrace._src.api.coordinator import Coordinator as Coordinator
 from headrace._src.api.moving_average import ExponentialMovingAverage as ExponentialMovingAverage
 from headrace._src.base.namespace import children as _children
+from headrace._src.distribute.clusters import ClusterSpec as ClusterSpec
 from headrace._src.protos.example import (
     BytesList as BytesList,
     Example as Example,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import linecache
 import os
 import sys
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _LIBRARIES = ("site-packages", "dist-packages", "<frozen ", os.path.dirname(os.__file__) + os.sep)
-_DEPTH = 32
+_DEPTH = 96  # Keras can put some sixty frames between an op and the user's line.
 
 
 class Frame(NamedTuple):
@@ -46,8 +47,9 @@ def capture() -> Stack:
 
 
 def own_frames(stack: Stack) -> list[Frame]:
-    """Returns the frames outside installed libraries."""
-    return [frame for frame in stack if not any(mark in frame.file for mark in _LIBRARIES)]
+    """Returns the frames outside installed libraries, without those of a command that runs the program."""
+    program = itertools.takewhile(lambda frame: frame.file != "<frozen runpy>", stack)
+    return [frame for frame in program if not any(mark in frame.file for mark in _LIBRARIES)]
 
 
 def user_frame(stack: Stack) -> Frame | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
+import sys
 from typing import Any
 
 _TOPICS = ("none", "retraces", "recompiles", "interpreted")
@@ -37,7 +39,6 @@ def _parser() -> argparse.ArgumentParser:
 def _open_pdb(error: Any, op: Any) -> bool:
     """Opens at the user's own frame, where `fault` is the error. Going on from there raises it."""
     import pdb
-    import sys
 
     from headrace._src.base import source
 
@@ -56,6 +57,13 @@ def _open_pdb(error: Any, op: Any) -> bool:
     return False
 
 
+def _show_error(kind: Any, error: Any, _: Any) -> None:
+    from headrace._src.base.tracebacks import hide_own_frames
+
+    hide_own_frames(error)
+    sys.__excepthook__(kind, error, error.__traceback__)
+
+
 def main(arguments: list[str]) -> int:
     """Runs the program in this process, and returns its exit code."""
     parser = _parser()
@@ -72,8 +80,12 @@ def main(arguments: list[str]) -> int:
     from headrace._src.debugger.monitor import Monitor, tell
     from headrace._src.debugger.prompt import Prompt
     from headrace._src.debugger.stepping import Breakpoint
+    from headrace._src.hosting import alias
     from headrace._src.runtime.numerics import Checker
 
+    alias.install()
+    sys.excepthook = _show_error
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (alias.FOLDER, os.environ.get("PYTHONPATH"))))
     prompt, monitor, checker = Prompt(), Monitor(options.report), Checker(masks=options.numerics == "masks")
     prompt.stepping.breakpoints += map(Breakpoint, options.points)
     prompt.stepping.go("step" if options.step else "continue")

@@ -13,6 +13,7 @@ from headrace._src.tracing.concrete import ConcreteFunction
 from headrace._src.tracing.function import PolymorphicFunction, functions_run_eagerly
 from headrace._src.tracing.retracing import TraceNote
 
+_OF_DATASETS = ("Dataset", "Iterator", "Optional")
 _SHAPES_TO_SUSPECT = 8  # Different shapes that a region has seen without compiling, before that is the reason.
 
 
@@ -48,21 +49,33 @@ def _concretes(function: Any) -> Sequence[ConcreteFunction]:
     return traced or getattr(function, "concrete_functions", [])
 
 
-def _executors(function: Any) -> Iterator[Any]:
-    """Those that have run the function, its loops and branches, and its two halves under a tape."""
+def _variants(executor: Any) -> Iterator[Any]:
+    """The copies of an executor that hold regions: one for each device, and their twins."""
+    for placed in () if executor is None else executor.placed.values() or [executor]:
+        yield from (placed, *placed.twins.values())
+
+
+def _executors(function: Any) -> list[Any]:
+    """Those that have run the function, or one of its two halves under a tape."""
     concretes = _concretes(function)
-    graphs, found, seen = [each.graph for each in concretes], [each._executor for each in concretes], set()
-    while graphs:
-        graph = graphs.pop()
-        if id(graph) not in seen:
-            seen.add(id(graph))
-            found.append(graph.executor)
-            graphs += [inner for op in graph.operations for inner in op.subgraphs]
-            for split in filter(None, getattr(graph, "splits", {}).values()):
-                graphs += [split.forward, *(each.graph for each in split.backwards.values())]
-    for executor in filter(None, found):
-        for placed in executor.placed.values() or [executor]:
-            yield from (placed, *placed.twins.values())
+    graphs = [each.graph for each in concretes]
+    for graph in graphs:
+        for split in filter(None, getattr(graph, "splits", {}).values()):
+            graphs += {split.forward, *(each.graph for each in split.backwards.values())}
+    found = [*(each._executor for each in concretes), *(graph.executor for graph in graphs)]
+    return [each for executor in found for each in _variants(executor)]
+
+
+def _inner_executors(executor: Any) -> list[Any]:
+    """Those of the loops and branches that stay interpreted. Others run alone only until they are compiled."""
+    ops = [executor.schedule.steps[start].op for start, region in list(executor.regions.items()) if not region.steps]
+    return [each for op in ops for graph in op.subgraphs for each in _variants(graph.executor) if each.regions]
+
+
+def regions_of(executor: Any) -> Iterator[Any]:
+    yield from list(executor.regions.values())
+    for inner in _inner_executors(executor):
+        yield from regions_of(inner)
 
 
 def _differences(region: Any, old: Sequence[Any], new: Sequence[Any]) -> list[tuple[str, Any]]:
@@ -95,6 +108,8 @@ def _nearest(region: Any, keys: Sequence[Any], key: Any) -> tuple[str, Any] | No
 
 
 def recompile_findings(executor: Any) -> Iterator[Finding]:
+    for inner in _inner_executors(executor):
+        yield from recompile_findings(inner)
     for region in list(executor.regions.values()):
         keys = [key for key, native in list(region.variants.items()) if native is not None]
         part = "" if region.is_whole else "Part of "
@@ -106,7 +121,7 @@ def recompile_findings(executor: Any) -> Iterator[Finding]:
 
 def why_recompiled(function: Any) -> Report:
     """Says which shape or value made a function need native code again. Each new trace needs its own, too."""
-    executors = list(_executors(function))
+    executors = _executors(function)
     findings = [each for executor in executors for each in recompile_findings(executor)]
     compiled = [each for each in executors if any(any(region.variants.values()) for region in each.regions.values())]
     if isinstance(function, PolymorphicFunction) and len(compiled) > 1:
@@ -114,8 +129,8 @@ def why_recompiled(function: Any) -> Report:
     return Report("It was compiled once." if compiled else "It has not been compiled.", findings)
 
 
-def interpreted_findings(executor: Any, lasting_only: bool = False) -> Iterator[Finding]:
-    """With `lasting_only`, leaves out what a few more calls would compile, and parts too small to matter."""
+def interpreted_findings(executor: Any, lasting_only: bool = False, inner: bool = False) -> Iterator[Finding]:
+    """With `lasting_only`, leaves out what more calls would compile, parts too small to matter, and tf.data's ops."""
     from headrace._src.runtime.regions import CALLS_TO_COMPILE
 
     name, steps = graph_name(executor), executor.schedule.steps
@@ -125,7 +140,10 @@ def interpreted_findings(executor: Any, lasting_only: bool = False) -> Iterator[
     for start, region in sorted(executor.regions.items()):
         op, keys = steps[start].op, list(region._calls)
         if not region.steps:
-            yield finding("unsupported", f"In {name}, {op.type} is interpreted because {region.reason}:", op.stack)
+            follows = inner and op.type.startswith("TensorList")  # Only because its loop is.
+            if not follows and not (lasting_only and any(word in op.type for word in _OF_DATASETS)):
+                reason = region.reason.replace(f"{op.type} runs", "it runs")
+                yield finding("unsupported", f"In {name}, {op.type} is interpreted because {reason}:", op.stack)
             continue
         part = name if region.is_whole else f"In {name}, a run of {len(region.steps)} from {op.type} on"
         if None in region.variants.values():
@@ -143,11 +161,13 @@ def interpreted_findings(executor: Any, lasting_only: bool = False) -> Iterator[
             op = steps[region.end].op
             text = f"In {name}, native code returns to Python before {op.type}, because {region.reason}:"
             yield finding("split", text, op.stack)
+    for each in _inner_executors(executor):
+        yield from interpreted_findings(each, lasting_only=True, inner=True)
 
 
 def why_interpreted(function: Any) -> Report:
     """Names the parts of a function that have run outside native code, each with its reason and line."""
-    executors = list(_executors(function))
+    executors = _executors(function)
     if functions_run_eagerly() or settings.tier == "interpreter":
         cause = "tf.config.run_functions_eagerly is on" if functions_run_eagerly() else "HEADRACE_TIER is interpreter"
         return Report("", [finding("setting", f"Nothing is compiled, because {cause}.")])

@@ -36,7 +36,9 @@ class Made:
         self.exit: Made | None = None  # The first time that its value was taken out of the tensor.
 
 
-class _Depth(threading.local):
+class Depth(threading.local):
+    """How many graphs the thread is in."""
+
     graphs = 0
 
 
@@ -44,7 +46,7 @@ class History(Watcher):
     def __init__(self) -> None:
         self._made: dict[int, tuple[Made, Any]] = {}
         self._recent: collections.deque[Made] = collections.deque()
-        self._depth = _Depth()
+        self._depth = Depth()
 
     def of(self, value: Any) -> Made:
         """The making of an array, or of what a variable holds now."""
@@ -101,7 +103,7 @@ class History(Watcher):
         @functools.wraps(method)
         def noted(tensor: Any, *args: Any, **kwargs: Any) -> Any:
             caller = sys._getframe(1).f_code
-            if caller is noted.__code__ or not caller.co_filename.startswith(source.PACKAGE):
+            if caller.co_name == "numpy_function" or not caller.co_filename.startswith(source.PACKAGE):
                 made = self.of(tensor._array)
                 made.exit = made.exit or Made(wording, stack=source.capture())
             return method(tensor, *args, **kwargs)

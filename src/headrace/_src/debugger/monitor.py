@@ -11,6 +11,7 @@ from typing import Any
 from headrace._src.base import source
 from headrace._src.core.watching import Watcher
 from headrace._src.debugger import compilation
+from headrace._src.debugger.history import Depth
 from headrace._src.debugger.reports import Finding, finding
 
 _REPEATS_SHOWN = 3
@@ -26,7 +27,7 @@ class Monitor(Watcher):
     """`topics` may hold "retraces", "recompiles" and "interpreted"."""
 
     def __init__(self, topics: Collection[str]) -> None:
-        self._topics = topics
+        self._topics, self._depth = topics, Depth()
         self._counts: collections.Counter[tuple[str, str, Any]] = collections.Counter()
         self._remade: collections.Counter[Any] = collections.Counter()
         self._progress: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
@@ -51,8 +52,14 @@ class Monitor(Watcher):
                 text = f"{name} is traced again and again, because each call is of a new tf.function or a new object:"
                 tell(finding("remade", text, trace.stack))
 
+    def enter(self, executor: Any, arrays: Sequence[Any]) -> None:
+        self._depth.graphs += 1
+
     def leave(self, executor: Any, arrays: Sequence[Any], results: Sequence[Any] | None) -> None:
-        regions = list(executor.regions.values())
+        self._depth.graphs -= 1
+        if self._depth.graphs:  # A loop's body is reported with its function.
+            return
+        regions = list(compilation.regions_of(executor))
         progress = len(regions), sum(region._compiled + len(region._calls).bit_length() for region in regions)
         if self._progress.get(executor) == progress:
             return

@@ -22,7 +22,7 @@ from headrace._src.base.config import settings
 from headrace._src.compiler.simplify import uniform
 from headrace._src.core.cell import UPDATING, Cell
 from headrace._src.core.tensor import Opaque
-from headrace._src.prims.ir import Block, Value
+from headrace._src.prims.ir import Block, Value, lift
 from headrace._src.runtime import control
 from headrace._src.runtime.debug_build import DebugLowering
 from headrace._src.runtime.interpreter import Step, interpret
@@ -31,6 +31,7 @@ from headrace._src.runtime.native import Lowered
 from headrace._src.runtime.numerics import Rule, all_finite, call, can_make, checked_outputs
 from headrace._src.runtime.regions import Region
 
+_FAULT = "A value is not finite."  # Nobody sees it: the run op by op makes the report.
 # If any element of any operand is not finite, then neither is some element of the result.
 _SPREADING = {
     "add", "subtract", "multiply", "negative", "abs", "sqrt", "log", "log1p", "floor", "ceil", "rint", "sin", "cos",
@@ -100,6 +101,7 @@ class CheckedLowering(Lowering):
         super().__init__()
         self.rule = rule
         self.suspects: dict[Block, list[Value]] = collections.defaultdict(list)
+        self._latest: Any = None  # The origin of the last op that is checked.
         self._totals: list[int] = []  # The variables that the last loop only adds to. They are tested after it.
         self.masking: dict[Any, bool] = {}  # Whether each op was known to pass an infinity when it was lowered.
 
@@ -108,30 +110,32 @@ class CheckedLowering(Lowering):
         if not can_make(op.type):
             return results
         if op.type in control.LOWERINGS:
-            self._suspect([results[at] for at in self._totals if "While" in op.type], None)
+            self._suspect([results[at] for at in self._totals if "While" in op.type])
             return results
         cells = [x for x in arguments if type(x) is Cell]
         made = [*checked_outputs(op, results), *(self.cells[x] for x in cells if x in self.cells)]
         self.masking[op] = self.rule.masks and getattr(op, "passes_infinity", False)
         outer, self.origin = self.origin, (op, [x.shape for x in arguments])
-        if self.masking[op]:
+        self._latest = self.origin
+        if not p.traced(*made):  # It was folded from constants.
+            known = [x for x in arguments if not p.traced(x)]
+            if not all(all_finite(y) or self.rule.excuses(op, known, y) for y in filter(_is_float, made)):
+                raise errors.InvalidArgumentError.of(_FAULT)
+        elif self.masking[op]:
             given = functools.reduce(operator.or_, [_any(~p.is_finite(x)) for x in arguments if _is_float(x)])
             for y in filter(_is_float, made):
-                p.check(~_any(p.select(given, p.is_nan(y), ~p.is_finite(y))), "A value is not finite.")
+                p.check(~_any(p.select(given, p.is_nan(y), ~p.is_finite(y))), _FAULT)
         else:
-            self._suspect(made, op)
+            self._suspect(made)
         self.origin = outer
         return results
 
-    def _suspect(self, values: Iterable[Any], op: Any) -> None:
-        for y in filter(_is_float, values):
-            if type(y) is Value:
-                block: Any = self.block
-                while block.is_loop and block.depth > y.block.depth:  # What does not change is tested only once.
-                    block = block.parent
-                self.suspects[block].append(y)
-            elif op is not None and not all_finite(y):  # It was folded from constants.
-                raise errors.InvalidArgumentError.of("A value is not finite.")
+    def _suspect(self, values: Iterable[Any]) -> None:
+        for y in map(lift, filter(_is_float, values)):
+            block: Any = self.block
+            while block.is_loop and block.depth > y.block.depth:  # What does not change is tested only once.
+                block = block.parent
+            self.suspects[block].append(y)
 
     def end_block(self, carried: Sequence[tuple[Any, Any]] = ()) -> None:
         block = self.block
@@ -148,11 +152,11 @@ class CheckedLowering(Lowering):
         for _, run in itertools.groupby(needed, lambda x: (x.shape, x.dtype)):
             values = list(run)
             for pair in (values[at : at + 2] for at in range(0, len(values), 2)):
-                self.origin = pair[-1].origin or outer
+                self.origin = pair[-1].origin or self._latest
                 zeros = functools.reduce(p.add, [p.widen(x) - p.widen(x) for x in pair])  # NaN, or else 0.
                 sums.append(p.cast(p.abs(p.reduce_sum(zeros, None)), np.float32))
         _move_up(block, count)
-        p.check(~p.is_nan(functools.reduce(p.add, sums)), "A value is not finite.")
+        p.check(~p.is_nan(functools.reduce(p.add, sums)), _FAULT)
         self.origin = outer
 
 

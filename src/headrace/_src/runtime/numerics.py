@@ -25,6 +25,7 @@ _MOVERS = {
     "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp", "DestroyResourceOp", "RestoreV2",
     "IteratorGetNext", "IteratorGetNextSync", "OptionalGetValue", "DatasetToSingleElement", "CheckNumerics",
     "CheckNumericsV2",
+    "GuaranteeConst", "DisableCopyOnRead", "RaggedTensorToTensor",
 }  # fmt: skip
 # These carry an infinity from a mask to the softmax, maximum or minimum that is meant to absorb it.
 _MASKING = {

@@ -1,12 +1,12 @@
-"""tf.distribute's default strategy: one replica, on the CPU."""
+"""Which strategy and replica the running code is in, and the default strategy. The others are in distribute/."""
 
 from __future__ import annotations
 
 import contextlib
 import enum
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from headrace._src.base import nest
 from headrace._src.core.conversion import Composite, convert_to_tensor
@@ -21,20 +21,12 @@ class ReduceOp(enum.Enum):
     MEAN = "MEAN"
 
 
-def _reduce_op(value: Any) -> ReduceOp:
+def as_reduce_op(value: Any) -> ReduceOp:
     return ReduceOp(value.upper() if isinstance(value, str) else value)
 
 
 class DistributedValues:
     """A value for each of several replicas. The default strategy uses plain values instead."""
-
-
-class DistributedDataset:
-    """A dataset split among replicas. The default strategy uses the plain dataset instead."""
-
-
-class DistributedIterator:
-    """An iterator over a DistributedDataset."""
 
 
 class InputContext:
@@ -60,29 +52,60 @@ class ValueContext:
         self.replica_id_in_sync_group, self.num_replicas_in_sync = replica_id_in_sync_group, num_replicas_in_sync
 
 
+class Standing(NamedTuple):
+    """A value of `state.distribution`.
+
+    `index` picks one copy of each distributed variable: in a replica, and in `extended.update`. `replica` is the
+    replica's number among those of all workers, and None in a cross-replica context.
+    """
+
+    strategy: Any
+    index: int | None = None  # type: ignore[assignment]
+    replica: int | None = None
+
+
+SAVING = Standing(None, 0)  # A saved model has no strategy, and only the first copy of each variable.
+
+
+@contextlib.contextmanager
+def standing(where: Standing | None) -> Iterator[None]:
+    outer, state.distribution = state.distribution, where
+    try:
+        yield
+    finally:
+        state.distribution = outer
+
+
+class NotSavable(NotImplementedError):
+    """A function that is being traced for a saved model has called `Strategy.run`."""
+
+
 class _Mode(threading.local):
-    cross_replica = False
+    cross_replica = False  # For the default strategy.
+    replica_context: Any = None  # For the others.
 
 
-_mode = _Mode()
+mode = _Mode()
 
 
 def _call(cross_replica: bool, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None) -> Any:
-    outer, _mode.cross_replica = _mode.cross_replica, cross_replica
+    outer, mode.cross_replica = mode.cross_replica, cross_replica
     try:
         return function(*args, **(kwargs or {}))
     finally:
-        _mode.cross_replica = outer
+        mode.cross_replica = outer
 
 
 class StrategyExtended:
     """What optimizers use to combine gradients and update variables."""
 
     experimental_require_static_shapes = False
-    worker_devices = parameter_devices = ("/device:CPU:0",)
+    worker_devices: tuple[str, ...] = ("/device:CPU:0",)
+    parameter_devices = worker_devices
+    _cluster: Any = None
 
     def _in_multi_worker_mode(self) -> bool:
-        return False
+        return self._cluster is not None
 
     def _use_merge_call(self) -> bool:
         return True
@@ -97,7 +120,7 @@ class StrategyExtended:
         return value
 
     def reduce_to(self, reduce_op: Any, value: Any, destinations: Any, options: Any = None) -> Any:
-        _reduce_op(reduce_op)
+        as_reduce_op(reduce_op)
         return value
 
     def batch_reduce_to(self, reduce_op: Any, value_destination_pairs: Any, options: Any = None) -> list[Any]:
@@ -115,17 +138,17 @@ class StrategyExtended:
 
 
 class Strategy:
-    """Runs functions on one replica. `tf.distribute.get_strategy()` returns the only instance."""
+    """The base of all strategies. As it is, it is the default one, which runs functions on one replica."""
 
     num_replicas_in_sync = 1
-    cluster_resolver = None
+    cluster_resolver: Any = None
+    _in_use = False  # Whether the process has made any other.
 
-    def __init__(self, extended: StrategyExtended) -> None:
+    def __init__(self, extended: Any) -> None:
         self.extended = extended
 
-    @contextlib.contextmanager
-    def scope(self) -> Iterator[Strategy]:
-        yield self
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext(self)
 
     def run(self, fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Any = None, options: Any = None) -> Any:
         """Calls `fn` in the replica's context."""
@@ -135,9 +158,9 @@ class Strategy:
             raise ValueError(f"positional args must be a list or tuple, got {type(args)}")
         return _call(False, fn if state.graph is None else inherited(fn), args, kwargs)
 
-    def reduce(self, reduce_op: Any, value: Any, axis: int | None) -> Any:
+    def reduce(self, reduce_op: Any, value: Any, axis: int | None = None) -> Any:
         """Returns the replica's value, reduced along `axis` if there is one."""
-        reduce = raw.Sum if _reduce_op(reduce_op) is ReduceOp.SUM else raw.Mean
+        reduce = raw.Sum if as_reduce_op(reduce_op) is ReduceOp.SUM else raw.Mean
         return value if axis is None else nest.map_structure(lambda x: reduce(x, axis), value)
 
     def gather(self, value: Any, axis: int) -> Any:
@@ -146,7 +169,11 @@ class Strategy:
     def experimental_local_results(self, value: Any) -> tuple[Any, ...]:
         return (value,)
 
-    unwrap = experimental_local_results
+    def unwrap(self, value: Any) -> tuple[Any, ...]:
+        return self.experimental_local_results(value)
+
+    def colocate_vars_with(self, colocate_with_variable: Any) -> contextlib.AbstractContextManager[None]:
+        return self.extended.colocate_vars_with(colocate_with_variable)
 
     def experimental_distribute_dataset(self, dataset: Any, options: Any = None) -> Any:
         return dataset
@@ -154,7 +181,8 @@ class Strategy:
     def distribute_datasets_from_function(self, dataset_fn: Callable[..., Any], options: Any = None) -> Any:
         return dataset_fn(InputContext())
 
-    experimental_distribute_datasets_from_function = distribute_datasets_from_function
+    def experimental_distribute_datasets_from_function(self, dataset_fn: Any, options: Any = None) -> Any:
+        return self.distribute_datasets_from_function(dataset_fn, options)
 
     def experimental_distribute_values_from_function(self, value_fn: Callable[..., Any]) -> Any:
         return value_fn(ValueContext())
@@ -163,28 +191,13 @@ class Strategy:
         return self
 
 
-class _Unbuilt(Strategy):
-    """A strategy that cannot be made. Keras needs the class, to ask whether its strategy is one."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError(f"headrace does not have tf.distribute.{type(self).__name__}.")
-
-
-class TPUStrategy(_Unbuilt):
-    """Not available."""
-
-
-class MultiWorkerMirroredStrategy(_Unbuilt):
-    """Not available."""
-
-
 class ReplicaContext:
-    """What a function that runs on a replica can ask of the others, of which there are none."""
+    """What a function that runs on a replica can ask of the others. Under the default strategy there are none."""
 
     num_replicas_in_sync = 1
     devices = StrategyExtended.worker_devices
 
-    def __init__(self, strategy: Strategy, replica_id_in_sync_group: int) -> None:
+    def __init__(self, strategy: Strategy, replica_id_in_sync_group: Any) -> None:
         self.strategy, self.replica_id_in_sync_group = strategy, replica_id_in_sync_group
 
     def merge_call(self, merge_fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Any = None) -> Any:
@@ -192,7 +205,7 @@ class ReplicaContext:
         return _call(True, merge_fn, (self.strategy, *args), kwargs)
 
     def all_reduce(self, reduce_op: Any, value: Any, options: Any = None) -> Any:
-        _reduce_op(reduce_op)
+        as_reduce_op(reduce_op)
         return nest.map_structure(lambda x: x if x is None or isinstance(x, Composite) else convert_to_tensor(x), value)
 
     def all_gather(self, value: Any, axis: int, options: Any = None) -> Any:
@@ -203,28 +216,53 @@ _strategy = Strategy(StrategyExtended())
 _replica = ReplicaContext(_strategy, 0)
 
 
-def get_strategy() -> Strategy:
-    """Returns the default strategy."""
-    return _strategy
+def get_strategy() -> Any:
+    """Returns the strategy whose scope this is in, or else the default one."""
+    return state.distribution and state.distribution.strategy or _strategy
 
 
 def has_strategy() -> bool:
-    """Whether a strategy other than the default is in use, which is never."""
-    return False
+    """Whether a strategy other than the default is in use."""
+    return get_strategy() is not _strategy
 
 
-def get_replica_context() -> ReplicaContext | None:
-    """Returns the replica's context, or None inside `merge_call`."""
-    return None if _mode.cross_replica else _replica
+def get_replica_context() -> Any:
+    """Returns the replica's context, or None in a cross-replica context."""
+    if has_strategy():
+        return None if state.distribution.replica is None else mode.replica_context
+    return None if mode.cross_replica else _replica
 
 
 def in_cross_replica_context() -> bool:
-    return _mode.cross_replica
+    """Whether this code acts for all replicas: in a strategy's scope but outside `run`, or inside `merge_call`."""
+    return get_replica_context() is None
+
+
+def replicas_for(function: str) -> int:
+    """The number of replicas, for a function that only a replica may call."""
+    if has_strategy() and in_cross_replica_context():
+        raise RuntimeError(
+            f"You are calling `{function}` in cross replica context, while it was expected to be called in replica "
+            "context. Call it from the function that you give to `strategy.run`."
+        )
+    return get_strategy().num_replicas_in_sync
 
 
 def maybe_merge_call(fn: Callable[..., Any], strategy: Strategy, *args: Any, **kwargs: Any) -> Any:
-    return _replica.merge_call(fn, args, kwargs)
+    context = get_replica_context()
+    return fn(get_strategy(), *args, **kwargs) if context is None else context.merge_call(fn, args, kwargs)
 
 
 def strategy_supports_no_merge_call() -> bool:
-    return True
+    return not has_strategy()
+
+
+def cluster_of(variables: Iterable[Any]) -> Any:
+    """The workers across which any of the variables is mirrored, or None."""
+    strategies = (getattr(variable, "_distribute_strategy", None) for variable in variables)
+    return next(filter(None, (strategy and strategy.extended._cluster for strategy in strategies)), None)
+
+
+def chiefs_turn(cluster: Any) -> contextlib.AbstractContextManager[bool]:
+    """A block that gives whether this process should write files that belong to the whole cluster, if there is one."""
+    return contextlib.nullcontext(True) if cluster is None else cluster.chiefs_turn()

@@ -207,6 +207,17 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_VariableType):
         self._unique_id = f"{cell.name}_{next(_serial)}"
         self._resource = EagerTensor(cell, dtypes.resource) if handle is None else handle
         self._resource._variable = weakref.ref(self)
+        if placement.routed and handle is None:
+            place = placement.named(state.graph.device_name if state.graph else "") or placement.current()
+            self.device, cell.array = place.name, place.hold(cell.array)
+
+    def _like(self, name: str) -> Variable:
+        """A new variable on the current device, with this one's value and settings."""
+        cell, made = self._cell, _new(Variable)
+        for field in ("_trainable", "_constraint", "_synchronization", "_aggregation"):
+            setattr(made, field, getattr(self, field))
+        made._attach(Cell(None if cell.array is None else cell.read(), cell.element, cell.declared, name))
+        return made
 
     def _after(self, operation: Any) -> Any:
         """What an update returns. Outside a session's graph, program order is enough to see its effect."""
@@ -392,7 +403,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_VariableType):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        fields = {name: value for name, value in vars(self).items() if name not in ("_resource", "_cell")}
+        fields = {name: value for name, value in vars(self).items() if name not in ("_resource", "_cell", "device")}
         return {**fields, "_cell": (self._cell.read(), self._dtype, self._cell.declared, self._cell.name)}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:

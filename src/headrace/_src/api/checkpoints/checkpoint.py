@@ -9,6 +9,7 @@ from typing import Any
 from headrace._src.api.checkpoints import restoring
 from headrace._src.api.checkpoints.folders import update_checkpoint_state
 from headrace._src.api.checkpoints.object_graph import ObjectGraph, children_of, read_graph
+from headrace._src.api.distribute import chiefs_turn, standing
 from headrace._src.base import dtypes, files
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.graph import outermost
@@ -66,6 +67,8 @@ def number_of(counter: Any, session: Any = None) -> int:
 class Checkpoint(AutoTrackable):
     """Saves and restores the objects given by keyword or set as attributes, or those of `root` and these."""
 
+    _self_cluster: Any = None  # The workers that shared the variables at the last write.
+
     def __init__(self, root: Any = None, **kwargs: Any) -> None:
         self._self_root = root
         self._self_counter: Any = None
@@ -96,7 +99,7 @@ class Checkpoint(AutoTrackable):
     def save_counter(self) -> Any:
         """The variable that counts calls of `save`, and numbers their files."""
         if self._self_counter is None:
-            with init_scope(), name_scope(""):
+            with init_scope(), name_scope(""), standing(None):
                 self._self_counter = Variable(0, False, dtype=dtypes.int64, name="save_counter")
             self._track_trackable(self._self_counter, "save_counter")
             if isinstance(self._self_root, Trackable):
@@ -118,8 +121,12 @@ class Checkpoint(AutoTrackable):
     def write(self, file_prefix: Any, options: Any = None, session: Any = None) -> Any:
         """Saves under exactly this prefix, which it returns. It counts nothing and lists nothing."""
         prefix = _path(file_prefix)
-        ObjectGraph(self._top, self._children).write(prefix, _session(session))
-        for callback in getattr(options, "experimental_write_callbacks", None) or ():
+        graph = ObjectGraph(self._top, self._children)
+        graph.write(prefix, _session(session))
+        cluster = self._self_cluster = graph.cluster
+        for callback in (
+            () if cluster and cluster.index else getattr(options, "experimental_write_callbacks", None) or ()
+        ):
             callback(*[prefix][: len(inspect.signature(callback).parameters)])
         return convert_to_tensor(prefix) if inside_function() else prefix
 
@@ -128,7 +135,9 @@ class Checkpoint(AutoTrackable):
         if not isinstance(options, (CheckpointOptions, type(None))) and session is None:
             options, session = None, options  # TensorFlow 1 has the session in this place.
         path = self.write(f"{_path(file_prefix)}-{self._count(session)}", options, session)
-        update_checkpoint_state(os.path.dirname(path), path, [path], relative=True)
+        with chiefs_turn(self._self_cluster) as writes:
+            if writes:
+                update_checkpoint_state(os.path.dirname(path), path, [path], relative=True)
         return path
 
     def read(self, save_path: Any, options: Any = None) -> restoring.LoadStatus:

@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace._src.api.checkpoints import folders
 from headrace._src.api.checkpoints.checkpoint import Checkpoint, number_of
+from headrace._src.api.distribute import chiefs_turn
 from headrace._src.base import files
 
 
@@ -78,12 +79,14 @@ class CheckpointManager:
                 preserved_at = at
             else:
                 expired.append(old)
-        folders.update_checkpoint_state(
-            self._directory, path, list(times), None, list(times.values()), preserved_at, relative=True
-        )
-        self._times, self._preserved_at, self._latest, self._last_step = times, preserved_at, path, step
-        for old in expired:  # Only now, so that the list never names a checkpoint that is gone.
-            folders.remove_checkpoint(old)
+        with chiefs_turn(self._checkpoint._self_cluster) as writes:
+            if writes:
+                folders.update_checkpoint_state(
+                    self._directory, path, list(times), None, list(times.values()), preserved_at, relative=True
+                )
+            self._times, self._preserved_at, self._latest, self._last_step = times, preserved_at, path, step
+            for old in expired if writes else ():  # Only now, so that the list never names a checkpoint that is gone.
+                folders.remove_checkpoint(old)
         return path
 
     def restore_or_initialize(self) -> str | None:

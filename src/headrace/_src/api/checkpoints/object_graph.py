@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from headrace._src.api.distribute import chiefs_turn, cluster_of
 from headrace._src.base import dtypes, errors
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import raw
@@ -137,19 +138,28 @@ class ObjectGraph:
             if not isinstance(key, (str, int)) and self.children[number].get(str(key)) in valued:
                 raise ValueError(f"Unable to save the dict at {self.paths[number]}: its key {key!r} is not a string.")
 
+    @property
+    def cluster(self) -> Any:
+        """The workers that share these variables, of which only the chief writes them; or None."""
+        return cluster_of(variable_of(node) for node in self.nodes if isinstance(node, Trackable))
+
     def write(self, prefix: Any, session: Any = None) -> None:
         """Saves the values and the graph: now, in `session`, or each time the function being traced runs."""
         proto, tensors = self.serialize()
         tensors[GRAPH_KEY] = proto.SerializeToString()
+        cluster = self.cluster
         if state.graph is None:
             tapes, state.tapes = state.tapes, ()
             try:
                 values = {key: convert_to_tensor(value) for key, value in tensors.items()}
             finally:
                 state.tapes = tapes
-            write_bundle(prefix, [Item(key, x._array, x.dtype) for key, x in values.items()])
+            with chiefs_turn(cluster) as writes:
+                if writes:
+                    write_bundle(prefix, [Item(key, x._array, x.dtype) for key, x in values.items()])
         elif session is None:
-            raw.SaveV2(prefix, list(tensors), [""] * len(tensors), list(tensors.values()))
+            if cluster is None or not cluster.index:
+                raw.SaveV2(prefix, list(tensors), [""] * len(tensors), list(tensors.values()))
         else:
             kinds = {key: getattr(value, "dtype", dtypes.string) for key, value in tensors.items()}
             tensors.update(session.run({key: x for key, x in tensors.items() if not isinstance(x, (str, bytes))}))

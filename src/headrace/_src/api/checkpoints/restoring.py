@@ -144,7 +144,7 @@ class _Restore(LoadStatus):
             target._restore_from_tensors({VALUE: tensors[0]})
         else:
             with init_scope():
-                if variable is None or not self._swap(variable, keys.get(VALUE, "")):
+                if variable is None or variable._distribute_strategy or not self._swap(variable, keys.get(VALUE, "")):
                     target._restore_from_tensors(self._tensors(keys))
 
     def _tensors(self, keys: dict[str, str]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from headrace._src.api.distribute import replicas_for
 from headrace._src.api.nn.activations import last_axis_swap
 from headrace._src.base import dtypes
 from headrace._src.base.tensor_shape import compatible
@@ -104,14 +105,16 @@ def _total(x: Tensor) -> Tensor:
 
 
 def compute_average_loss(per_example_loss: Any, sample_weight: Any = None, global_batch_size: Any = None) -> Tensor:
-    """Sums weighted losses and divides by the batch size, by default the first dimension."""
+    """Sums weighted losses and divides by the batch size, by default the first dimension times the replicas."""
     loss = convert_to_tensor(per_example_loss)
     if sample_weight is not None:
         weight = raw.Cast(sample_weight, loss.dtype)
         if weight.ndim and loss.ndim is not None and abs(weight.ndim - loss.ndim) == 1:
             weight = raw.Squeeze(weight, [-1]) if weight.ndim > loss.ndim else raw.ExpandDims(weight, -1)
         loss = loss * weight
-    size = convert_to_tensor(raw.Shape(loss)[0] if global_batch_size is None else global_batch_size)
+    if global_batch_size is None:
+        global_batch_size = raw.Shape(loss)[0] * replicas_for("compute_average_loss")
+    size = convert_to_tensor(global_batch_size)
     if size.dtype not in dtypes.INTEGERS:
         raise TypeError(f"`global_batch_size` must be an int, but has dtype {size.dtype.name}.")
     if size.ndim:
@@ -121,5 +124,6 @@ def compute_average_loss(per_example_loss: Any, sample_weight: Any = None, globa
 
 
 def scale_regularization_loss(regularization_loss: Any) -> Tensor:
-    """Sums the losses and divides by the number of replicas, which is one."""
-    return _total(convert_to_tensor(regularization_loss))
+    """Sums the losses and divides by the number of replicas."""
+    total, replicas = _total(convert_to_tensor(regularization_loss)), replicas_for("scale_regularization_loss")
+    return total if replicas == 1 else total / replicas

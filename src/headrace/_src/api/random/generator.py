@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.graph import building
 from headrace._src.core.registry import raw
+from headrace._src.core.state import state as running
 from headrace._src.core.tensor import Tensor
 from headrace._src.ops.random import streams
 from headrace._src.tracing.trackable import AutoTrackable
@@ -107,12 +109,29 @@ class Generator(AutoTrackable):
 
     def skip(self, delta: Any) -> Tensor:
         """Moves past `delta` samples, and returns the state from before."""
-        return raw.RngReadAndSkip(self._state_var.handle, self._alg, raw.Cast(delta, dtypes.uint64))
+        delta = raw.Cast(delta, dtypes.uint64)
+        return self._on_each_copy(lambda variable: raw.RngReadAndSkip(variable.handle, self._alg, delta))
+
+    def _on_each_copy(self, function: Callable[[Any], Tensor]) -> Tensor:
+        """Keeps the copies of a distributed state equal: each replica moves its own, and other code moves all."""
+        strategy = self._state_var._distribute_strategy
+        if strategy is None:
+            return function(self._state_var)
+        return strategy.extended.update(self._state_var, function, group=False)[0]
+
+    @property
+    def _replica(self) -> int | None:
+        """The running replica, if the generator was made under a strategy. Each gets numbers of its own."""
+        return self._state_var._distribute_strategy and getattr(running.distribution, "replica", None)
 
     def _place(self, shape: Any) -> tuple[Any, ...]:
         count = raw.Prod(raw.Cast(convert_to_tensor(shape, dtype_hint=dtypes.int64), dtypes.int64), 0)
         words = raw.Bitcast(self.skip(count), dtypes.uint64)
-        return words[2:], words[:2], self._alg
+        key = words[2:]
+        if self._replica is not None:
+            counter = np.array([self._replica, 0], np.uint64)
+            key = raw.StatelessRandomUniformFullIntV2([1], key, counter, streams.PHILOX, dtypes.uint64)
+        return key, words[:2], self._alg
 
     def normal(
         self, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, name: str | None = None
@@ -141,7 +160,11 @@ class Generator(AutoTrackable):
     ) -> Tensor:
         """Samples of binomial distributions, whose parameters broadcast to `shape`."""
         probs = convert_to_tensor(probs, dtype_hint=dtypes.float32)
-        return raw.StatefulRandomBinomial(self._state_var.handle, self._alg, shape, counts, probs, dtype, name)
+        if self._replica is not None:
+            return raw.StatelessRandomBinomial(shape, self.make_seeds()[:, 0], counts, probs, dtype, name)
+        return self._on_each_copy(
+            lambda variable: raw.StatefulRandomBinomial(variable.handle, self._alg, shape, counts, probs, dtype, name)
+        )
 
     def make_seeds(self, count: int = 1) -> Tensor:
         """Seeds for the stateless functions, as the columns of a [2, count] matrix."""

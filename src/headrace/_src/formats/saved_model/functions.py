@@ -57,6 +57,18 @@ class LoadedConcreteFunction(ConcreteFunction):
         return super()._bind_flat([*converted, *args[len(specs) :]], kwargs, error)
 
 
+class DistributedConcreteFunction(LoadedConcreteFunction):
+    """One that was loaded under a strategy. Each replica calls it with its own copies of the variables."""
+
+    @property
+    def captured_inputs(self) -> list[Any]:
+        owners = [x._variable and x._variable() for x in self.graph.external_captures]
+        return [x if owner is None else owner.handle for x, owner in zip(self.graph.external_captures, owners)]
+
+    def _call_flat(self, tensors: Sequence[Any]) -> Any:
+        return self._pack(self._call_with(tensors, self.captured_inputs))
+
+
 class LoadedFunction(PolymorphicFunction):
     """A tf.function without its Python: a call must fit one of the traces that were saved."""
 

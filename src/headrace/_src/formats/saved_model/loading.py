@@ -7,6 +7,7 @@ import functools
 from typing import Any
 
 from headrace._src.api.checkpoints.object_graph import VALUE, read_graph
+from headrace._src.api.distribute import get_strategy, has_strategy
 from headrace._src.base import dtypes, errors, files, nest
 from headrace._src.core.graph import building, localize
 from headrace._src.core.state import state
@@ -21,6 +22,7 @@ from headrace._src.formats.saved_model import objects, structures
 from headrace._src.formats.saved_model.folder import Stored, variables_path
 from headrace._src.formats.saved_model.functions import (
     ANY_ARGUMENTS,
+    DistributedConcreteFunction,
     LoadedConcreteFunction,
     LoadedFunction,
     SignatureMap,
@@ -54,6 +56,7 @@ class _Loader:
         self.protos = list(meta_graph.object_graph_def.nodes)
         self.traces = meta_graph.object_graph_def.concrete_functions
         self.children = [{child.local_name: child.node_id for child in proto.children} for proto in self.protos]
+        self._concrete_class = DistributedConcreteFunction if has_strategy() else LoadedConcreteFunction
         self.nodes = [self._make(proto) for proto in self.protos]
         self._constants: dict[int, Any] = {}
 
@@ -81,7 +84,8 @@ class _Loader:
         saved = getattr(proto, kind or "")
         if kind == "variable":
             name = saved.name or "Variable"
-            return objects.blank_variable(dtype_of(saved.dtype), shape_from_proto(saved.shape), name, saved)
+            blank = objects.blank_variable(dtype_of(saved.dtype), shape_from_proto(saved.shape), name, saved)
+            return get_strategy().extended._adopt(blank) if has_strategy() else blank
         if kind == "asset":
             listed = self.stored.meta_graph.asset_file_def[saved.asset_file_def_index]
             return Asset(self.stored.asset_path(listed.filename))
@@ -201,9 +205,7 @@ class _Loader:
                 outputs = Builder(self.library, HANDLERS).call(name, given)
                 return type_of(structures.decode(saved.output_signature), specs=True).from_tensors(iter(outputs))
 
-        made = LoadedConcreteFunction(
-            name.removeprefix("__inference_").rstrip("0123456789").rstrip("_"), describe, body
-        )
+        made = self._concrete_class(name.removeprefix("__inference_").rstrip("0123456789").rstrip("_"), describe, body)
         made.result_specs = lambda: structures.decode(saved.output_signature)
         return made
 
@@ -236,7 +238,11 @@ class _Loader:
             node, attributes = self.nodes[number], matched[number].attributes if number in matched else ()
             keys = {attribute.name: attribute.checkpoint_key for attribute in attributes}
             if isinstance(node, Variable):
-                if VALUE in keys:
+                if VALUE in keys and node._distribute_strategy is not None:
+                    node._restore_from_tensors(
+                        {VALUE: EagerTensor(reader.read(keys[VALUE]), reader.dtypes[keys[VALUE]])}
+                    )
+                elif VALUE in keys:
                     node._cell.write(reader.read(keys[VALUE]))
                 elif not self.options.allow_partial_checkpoint:
                     raise errors.NotFoundError.of(f"The checkpoint {prefix} has no value for the variable {node.name}.")

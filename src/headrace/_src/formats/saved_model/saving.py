@@ -7,11 +7,13 @@ import enum
 import inspect
 import logging
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace._src.api.checkpoints.object_graph import GRAPH_KEY, ObjectGraph, children_of, has_values, variable_of
 from headrace._src.api.compat import GIT_VERSION, VERSION
+from headrace._src.api.distribute import SAVING, NotSavable, Strategy, chiefs_turn, standing
 from headrace._src.base import dtypes, files, nest, source
 from headrace._src.core.backprop import differentiable
 from headrace._src.core.conversion import convert_to_tensor
@@ -40,7 +42,7 @@ _log = logging.getLogger("tensorflow")
 
 
 class VariablePolicy(enum.Enum):
-    """How a distributed variable is saved. With one device, all three do the same."""
+    """How a distributed variable is saved. All three save one copy, with no device."""
 
     NONE = None
     SAVE_VARIABLE_DEVICES = "save_variable_devices"
@@ -151,6 +153,7 @@ class _Saver:
 
     def _children(self, node: Any) -> dict[str, Any]:
         if isinstance(node, PolymorphicFunction):
+            _trace_without_strategy(node)
             node._list_all_concrete_functions()
         if not isinstance(node, Trackable) or variable_of(node) is not None:
             return {}
@@ -384,6 +387,23 @@ def _saver_functions(node: Any) -> tuple[ConcreteFunction, ConcreteFunction] | N
     return traced(lambda: node._serialize_to_tensors()), traced(restore_fn, specs)
 
 
+def _trace_without_strategy(function: PolymorphicFunction) -> None:
+    """Gives a function traces for saving, like those that it has, in which each variable is only its first copy."""
+    traces = function._traces
+    if (saved := traces.here()) is traces:
+        return
+    for source in (traces, *(each for each in traces.apart.values() if each is not saved)):
+        for kinds, concrete in list(source.by_type.items()):
+            owners = [x._variable and x._variable() for x in concrete.captured_inputs]
+            try:
+                if source is not traces or any(x is not None and x._distribute_strategy for x in owners):
+                    function._concrete(kinds)
+                elif kinds not in saved.by_type:
+                    saved.add(concrete)
+            except NotSavable as error:
+                _log.warning("A trace of %s is not saved. %s", function._name, error)
+
+
 def save(obj: Any, export_dir: Any, signatures: Any = None, options: SaveOptions | None = None) -> None:
     """Writes `obj`, with its variables, assets and tf.functions, as a SavedModel.
 
@@ -398,8 +418,11 @@ def save(obj: Any, export_dir: Any, signatures: Any = None, options: SaveOptions
         raise ValueError(f"Expected an object of type `Trackable`, such as `tf.Module`, for export. Got {obj!r}.")
     tapes, state.tapes = state.tapes, ()
     try:
-        saver = _Saver(obj, signatures, options or SaveOptions())
-        with folder.replacing(export_dir) as directory:
-            saver.write(directory)
+        with standing(SAVING if Strategy._in_use else None):
+            saver = _Saver(obj, signatures, options or SaveOptions())
+            # Every worker takes part in reading the values, so the others write too, where nothing is kept.
+            with chiefs_turn(saver.graph.cluster) as writes:
+                with folder.replacing(export_dir) if writes else tempfile.TemporaryDirectory() as directory:
+                    saver.write(directory)
     finally:
         state.tapes = tapes

@@ -183,6 +183,8 @@ NAMES: dict[str, dict[str, str]] = {
             serialize_many_sparse(sp_input name out_type) serialize_sparse(sp_input name out_type)""",
     },
     "linalg": {"tf.linalg": f"{_NORM} transpose=matrix_transpose"},
+    "lite": {"v1.lite": "TFLiteConverter TocoConverter=TFLiteConverter"},
+    "lite.constants": {"v1.lite": "FLOAT FLOAT16 GRAPHVIZ_DOT INT16 INT32 INT64 INT8 QUANTIZED_UINT8 STRING TFLITE"},
     "logging": {
         "v1.logging": """DEBUG ERROR FATAL INFO WARN debug error fatal flush get_verbosity info log log_every_n
             log_first_n log_if set_verbosity vlog=log warn=warning warning"""

@@ -9,6 +9,7 @@ import argparse
 import statistics
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter as LiteRT
@@ -16,7 +17,7 @@ from ai_edge_litert.interpreter import Interpreter as LiteRT
 import headrace as tf
 
 
-def prepared(kind, path, threads):
+def prepared(kind: type, path: Path, threads: int) -> tuple[Any, list[np.ndarray], float]:
     """An interpreter that has run once on seeded inputs, its outputs, and the seconds that all of that took."""
     start, random = time.perf_counter(), np.random.default_rng(0)
     interpreter = kind(model_path=str(path), num_threads=threads)
@@ -34,7 +35,7 @@ def prepared(kind, path, threads):
     return interpreter, outputs, time.perf_counter() - start
 
 
-def turn(interpreter, seconds):
+def turn(interpreter: Any, seconds: float) -> float:
     time.sleep(0.03)  # The other's threads stop spinning.
     times, end = [], time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < end:
@@ -44,7 +45,7 @@ def turn(interpreter, seconds):
     return statistics.median(times)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--threads", nargs="+", type=int, default=[1])

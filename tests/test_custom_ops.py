@@ -57,7 +57,8 @@ PRIMITIVES = {
     "tests": (np.float32([1, np.nan, np.inf]), lambda x: p.is_nan(x) ^ p.is_finite(x), lambda x: ~np.isinf(x)),
     "views": (X, *both(lambda m, x: m.broadcast_to(m.transpose(m.reshape(x, [-1, 7]), [1, 0])[::-2, None, 3], [4, 3]))),
     "joins": (X, *both(lambda m, x: m.pad(m.concat([x, x[:, :2]], -1), [(1, 0), (0, 2)]))),
-    "sums": (X, lambda x: p.reduce_sum(x, 0) + p.reduce_max(x) + p.cumsum(x, -1), lambda x: x.sum(0) + x.max() + x.cumsum(1)),
+    "sums": (X, lambda x: p.reduce_sum(x, 0) + p.reduce_max(x) + p.cumsum(x, -1),
+             lambda x: x.sum(0) + x.max() + x.cumsum(1)),
     "others": (X, lambda x: p.reduce_prod(x, [0], True) - p.reduce_min(x, 0), lambda x: x.prod(0)[None] - x.min(0)),
     "bools": (X, lambda x: p.reduce_all(x < 1, 0) & p.reduce_any(x > 0, 0), lambda x: (x < 1).all(0) & (x > 0).any(0)),
     "products": (X, lambda x: p.dot("mk,nk->mn", x, x) @ x, lambda x: x @ x.T @ x),
@@ -66,7 +67,8 @@ PRIMITIVES = {
                lambda x: x + np.arange(70, dtype=x.dtype) * 2),
     "gather": (X, lambda x: p.gather(x, ROWS, 1), lambda x: x[:, ROWS]),
     "scatter": (X, lambda x: p.scatter_add(x, ROWS, x[:3]), scattered),
-    "bfloat16": (WHOLE.astype(tf.bfloat16.as_numpy_dtype), lambda x: x * 0.5 + 1, lambda x: (x * 0.5 + 1).astype(x.dtype)),
+    "bfloat16": (WHOLE.astype(tf.bfloat16.as_numpy_dtype), lambda x: x * 0.5 + 1,
+                 lambda x: (x * 0.5 + 1).astype(x.dtype)),
 }  # fmt: skip
 
 

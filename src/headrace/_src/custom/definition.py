@@ -20,7 +20,7 @@ from headrace._src.core.static import Operand
 from headrace._src.core.tensor import Opaque
 from headrace._src.custom import signatures
 from headrace._src.custom.primitives import Array
-from headrace._src.formats.graphs import importer, library, raising
+from headrace._src.formats.graphs import importer, raising
 from headrace._src.ops.shapes import show
 
 
@@ -166,7 +166,6 @@ def _register(definition: Definition) -> None:
         where = f" by {_place(old.user_body)}" if isinstance(old, Definition) else ""
         raise ValueError(f"an op of that name is already defined{where}")
     registry.OPS[name] = definition
-    library.find_op.cache_clear()
     for holder in filter(None, (registry.raw, sys.modules.get("headrace.raw_ops"))):
         vars(holder).pop(name, None)
 

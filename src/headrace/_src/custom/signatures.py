@@ -17,7 +17,7 @@ _SIGNATURE = re.compile(rf"[A-Z][A-Za-z0-9_]*\((?:{_LIST})?\)(?: -> {_LIST})?", 
 _KINDS = {"bool": "bool", "int": "int", "float": "float", "str": "str", "bytes": "bytes", "DType": "DType"}
 _KINDS["TensorShape"] = "Shape"
 _PLURALS = {"int": "Ints", "float": "Floats", "str": "Strings", "bytes": "ByteStrings", "DType": "DTypes"}
-_PLURALS["TensorShape"] = "Shapes"
+_PLURALS |= {"bool": "Bools", "TensorShape": "Shapes"}
 
 
 def tidy(signature: Any) -> str:
@@ -44,7 +44,7 @@ def _kind(parameter: inspect.Parameter) -> str:
     if kind is None:
         raise TypeError(
             f"its attr {parameter.name!r} must be annotated as bool, int, float, str, bytes, tf.DType, "
-            "tf.TensorShape, or a list of one of those but bool"
+            "tf.TensorShape, or a list of one of those"
         )
     return kind
 

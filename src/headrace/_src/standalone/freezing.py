@@ -62,6 +62,7 @@ class _Freezing(Lowering):
 
     def _open_either(self, cell: Cell) -> Any:
         if cell in self._changing:
+            cell.declared = cell.array.shape  # State has a fixed size, so assigning another shape becomes an error.
             return self._as_param(cell)  # type: ignore[misc]
         return self.opened.setdefault(cell, np.asarray(cell.array))  # type: ignore[arg-type]
 
@@ -168,7 +169,10 @@ def freeze(model: Model, winograd: bool) -> Frozen:
             block.params = [x for x in arguments if type(x) is Value] + [trace.opened[cell] for cell in cells]
             block.results = [lift(y) for y in (*results, *(trace.cells[cell] for cell in cells))]
         prune(block)
-        outputs = [Port(name, y.dtype, found.shape) for (name, y), found in zip(model.outputs.items(), results)]
+        outputs = [
+            Port(name, y.dtype, found.shape, grid=model.output_grids.get(name))
+            for (name, y), found in zip(model.outputs.items(), results)
+        ]
         state = [Port(_state_name(x), x.element, x.array.shape, np.asarray(x.array)) for x in cells]
         return Frozen(block, inputs, outputs, state)
 

@@ -13,6 +13,7 @@ from headrace._src.standalone.sources import Port
 _TYPES = {"bool": "bool", "float32": "float", "float64": "double", "float16": "uint16_t", "bfloat16": "uint16_t"}
 _X86_LEVELS = {"x86-64-v2": ["sse4.2"], "x86-64-v3": ["avx2", "fma", "bmi2"]}
 _X86_LEVELS["x86-64-v4"] = ["avx512f", "avx512bw", "avx512dq", "avx512vl"]
+_X86_LEVELS["cascadelake"] = [*_X86_LEVELS["x86-64-v4"], "avx512vnni"]
 
 
 def c_string(text: str | bytes) -> str:
@@ -48,7 +49,11 @@ def _ports(prefix: str, kind: str, ports: Sequence[Port]) -> list[str]:
         macro = f"#define {prefix}_{kind.upper()}_{name.upper()}"
         lines += [f"/* {kind.title()} {_about(port)} */", f"{macro}_NAME {c_string(port.name)}"]
         lines += [f"{macro}_SIZE {math.prod(port.shape)}", f"{macro}_RANK {len(port.shape)}"]
-        lines += [f"{macro}_SHAPE {{{', '.join(map(str, port.shape))}}}"] * bool(port.shape) + [""]
+        lines += [f"{macro}_SHAPE {{{', '.join(map(str, port.shape))}}}"] * bool(port.shape)
+        if port.grid and math.isfinite(port.grid[0]):
+            lines.append("/* An element q stands for SCALE * (q - ZERO_POINT). */")
+            lines += [f"{macro}_SCALE {port.grid[0]:.8e}f", f"{macro}_ZERO_POINT ({port.grid[1]})"]
+        lines.append("")
     return lines
 
 

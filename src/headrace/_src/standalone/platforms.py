@@ -23,7 +23,7 @@ SYSTEMS = {
     "riscv64": ("riscv64-unknown-linux-gnu", "rv64gc"),
 }
 _AVX2, _AVX512 = "+avx,+avx2,+fma,+f16c", "+avx512f,+avx512bw,+avx512dq,+avx512vl"
-_DOT, _RV64GC = "+neon,+dotprod", "+m,+a,+f,+d,+c"
+_DOT = "+neon,+dotprod"
 # By architecture and name: LLVM's name for the processor, and the features that kernel generators look for.
 PROCESSORS = {
     "x86-64": {
@@ -31,13 +31,15 @@ PROCESSORS = {
         "x86-64-v2": ("x86-64-v2", "+sse4.2"),
         "x86-64-v3": ("x86-64-v3", _AVX2),
         "x86-64-v4": ("x86-64-v4", f"{_AVX2},{_AVX512}"),
+        "cascadelake": ("cascadelake", f"{_AVX2},{_AVX512},+avx512vnni"),
     },
     "aarch64": {
         "armv8": ("generic", "+neon"),
         **{name: (name, "+neon") for name in ("cortex-a53", "cortex-a72")},
         **{name: (name, _DOT) for name in ("cortex-a55", "cortex-a76", "neoverse-n1", "apple-a13", "apple-m1")},
+        **{name: (name, f"{_DOT},+i8mm") for name in ("neoverse-v1", "apple-m2")},
     },
-    "riscv64": {"rv64gc": ("generic-rv64", _RV64GC), "rv64gcv": ("generic-rv64", f"{_RV64GC},+v")},
+    "riscv64": {"rv64gc": ("generic-rv64", "+m,+a,+f,+d,+c")},
 }
 
 

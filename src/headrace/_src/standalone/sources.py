@@ -47,6 +47,7 @@ class Port(NamedTuple):
     dtype: DType
     shape: Dims
     value: Any = None
+    grid: tuple[float, int] | None = None  # A quantised tensor's scale and zero point.
 
 
 class Model(NamedTuple):
@@ -55,6 +56,7 @@ class Model(NamedTuple):
     graph: FuncGraph
     inputs: list[Port]
     outputs: dict[str, Any]
+    output_grids: Mapping[str, tuple[float, int] | None] = {}
 
 
 def read(path: str, choices: Choices) -> Model:
@@ -123,13 +125,17 @@ def _chosen(outputs: Mapping[str, Any], choices: Choices) -> dict[str, Any]:
     return {name: outputs[name] for name in choices.outputs or outputs}
 
 
+def _signature(keys: Collection[str], choices: Choices) -> str:
+    key = choices.signature or (next(iter(keys)) if len(keys) == 1 else folder.DEFAULT_SERVING_SIGNATURE_DEF_KEY)
+    _check_names([key], keys, "signature")
+    return key
+
+
 def _saved_model(path: str, choices: Choices) -> Model:
     signatures = getattr(loading.load(path, choices.tags), "signatures", {})
     if not signatures:
         raise ValueError(f"{path} has no signatures. Save it with `tf.saved_model.save(..., signatures=...)`.")
-    key = choices.signature or (next(iter(signatures)) if len(signatures) == 1 else "serving_default")
-    _check_names([key], signatures, "signature")
-    function = signatures[key]
+    function = signatures[_signature(signatures, choices)]
     graph, (positional, by_name) = function.graph, function.structured_input_signature
     names = sorted(by_name)
     if positional or len(names) != len(graph.arguments):
@@ -154,16 +160,29 @@ def _lite(path: str, choices: Choices) -> Model:
     from headrace._src.lite import graph as lite_graph, model as lite_model
 
     stored = lite_model.read(files.read_bytes(path))
-    graph, names, results = lite_graph.function(stored, choices.signature)
+    signatures = {signature.key: signature for signature in stored.signatures}
+    key = _signature(signatures, choices) if signatures or choices.signature else None
+    graph, names, results = lite_graph.function(stored, key)
     # The file has a size for every dimension, and any of them may be resized.
     _check_names([*choices.inputs, *choices.constants], names, "input")
     shapes = {name: x._dims for name, x in zip(names, graph.arguments)}
     resized = {name: (choices.batch, *shape[1:]) for name, shape in shapes.items() if choices.batch and shape}
     resized |= {name: shape for name, shape in choices.inputs.items() if shape is not None}
     if resized:
-        graph, names, results = lite_graph.function(stored, choices.signature, resized)
-    inputs = [_input(name, x.dtype, x._dims, choices) for name, x in zip(names, graph.arguments)]
-    return Model(graph, inputs, _chosen(dict(zip(results, graph.outputs)), choices))
+        graph, names, results = lite_graph.function(stored, key, resized)
+    body = stored.subgraphs[0 if key is None else signatures[key].subgraph]
+    places = key is not None and signatures[key].outputs.values() or body.outputs
+
+    def grid(place: int) -> tuple[float, int] | None:
+        found = body.tensors[place].quantization
+        return (found.scale[0], [*found.zero_point, 0][0]) if found and len(found.scale) == 1 else None
+
+    inputs = [
+        _input(name, x.dtype, x._dims, choices)._replace(grid=grid(place))
+        for name, x, place in zip(names, graph.arguments, body.inputs)
+    ]
+    outputs = _chosen(dict(zip(results, graph.outputs)), choices)
+    return Model(graph, inputs, outputs, dict(zip(results, map(grid, places))))
 
 
 def _name(edge: Edge) -> str:

@@ -19,7 +19,6 @@ from headrace._src.compiler.kernels import Body, Kernel, Whole
 from headrace._src.compiler.memory import Action, Buffer, Plan, plan
 from headrace._src.prims.ir import Block, Value
 
-SPARE_BYTES = 192 << 10  # What packing and folding may add to the weights. Code takes the rest of half a megabyte.
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 
@@ -43,11 +42,14 @@ def _run_here(jobs: Sequence[tuple[Code, dict[Any, Buffer]]]) -> None:
 
 
 class Prepared:
-    """A plan whose prologue has been run. `packed` has the panels for each product whose weights were packed."""
+    """A plan whose prologue has been run. `packed` has the panels for each product whose weights were packed.
+
+    `growth` is how many bytes that added to the weights, and is at most `spare`.
+    """
 
     def __init__(self, block: Block, overwrites: dict[int, Value], target: Target, spare: float) -> None:
         body = fuse(block, overwrites)
-        self._spare, self._target = spare, target
+        self.growth, self._spare, self._target = 0, spare, target
         self._readers = collections.Counter(x for step in _steps(body) for x in step.reads)
         self.plan: Plan = plan(body, overwrites, keeps=self._may_store)
         self.packed: dict[Action, Buffer] = {}
@@ -55,9 +57,9 @@ class Prepared:
         _run_here(jobs + self._pack())
 
     def _afford(self, growth: int) -> bool:
-        if growth > self._spare:
+        if self.growth + growth > self._spare:
             return False
-        self._spare -= growth
+        self.growth += growth
         return True
 
     def _may_store(self, kernel: Kernel) -> bool:

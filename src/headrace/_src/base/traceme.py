@@ -33,7 +33,7 @@ _MOST_CHARACTERS = 1000
 PYTHON, THREADS, OPS, KERNELS, INPUT, TRACING, COMPILING = range(7)
 ACTIVITIES = {
     "trace": PYTHON, "python": PYTHON, "call": PYTHON, "wait": THREADS, "op": OPS, "launch": KERNELS,
-    "input": INPUT, "stage": INPUT, "tracing": TRACING, "compiling": COMPILING,
+    "device": KERNELS, "input": INPUT, "stage": INPUT, "tracing": TRACING, "compiling": COMPILING,
 }  # fmt: skip
 
 now = time.perf_counter_ns

@@ -21,6 +21,7 @@ from headrace._src.core.registry import OPS
 from headrace._src.core.state import state
 
 TASK = "/job:localhost/replica:0/task:0"
+_LARGE_BYTES = 1 << 18
 _HARDWARE = {"cuda": "an NVIDIA GPU and its driver", "rocm": "an AMD GPU and ROCm", "tpu": "a TPU"}
 
 
@@ -53,6 +54,14 @@ class Place:
 
     def fetch(self, buffer: Any) -> np.ndarray:
         return buffer
+
+    def copy_out(self, array: Resident) -> np.ndarray:
+        """A host copy that the caller may write to."""
+        if self.kind == "CPU" or array.nbytes < _LARGE_BYTES:
+            return self.fetch(array.buffer).copy()
+        from headrace._src.backends.xla import client
+
+        return client.copy_to_host(array.buffer)
 
     def hold(self, array: Any) -> Any:
         """Returns the array as one that lives here. What a device cannot hold stays on the host."""
@@ -117,8 +126,13 @@ def accelerators() -> tuple[str, str, int]:
     return "GPU", "", 0
 
 
+def uses_xla() -> bool:
+    """Whether any device may be XLA's. Asking starts none of them."""
+    return bool(_asked() or _candidates())
+
+
 HOST = Place("CPU", 0)  # Where input pipelines run, whatever the configuration.
-routed = bool(_asked() or _candidates())
+routed = uses_xla()
 _finding = threading.RLock()
 
 

@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from headrace._src.base import files
-from headrace._src.profiler.timeline import Label, Span, Timeline
+from headrace._src.profiler.spans import HOST, Label, Span
+from headrace._src.profiler.timeline import Timeline
 from headrace._src.protos import profile as messages
 
 _GENERIC_LINK = 0  # The type of context that XProf keeps for links with no meaning of their own.
@@ -77,11 +78,12 @@ def _op_type(span: Span) -> str:
 
 def xspace(timeline: Timeline) -> bytes:
     space = messages.XSpace(hostnames=[socket.gethostname()], warnings=timeline.warnings)
-    host = _Plane(space.planes.add(name="/host:CPU"))
+    host = _Plane(space.planes.add(name=HOST))
     host.add_stats(host.message.stats, {"process_id": os.getpid()})
     for row in timeline.rows:
-        if row.plane == host.message.name:
+        if row.plane == HOST:
             host.add_line(row.name, row.spans)
+    space.planes.extend(timeline.planes)
     task = _Plane(space.planes.add(name="Task Environment"))
     for name, value in (
         ("profile_start_time", timeline.epoch),

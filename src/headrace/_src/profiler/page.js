@@ -22,7 +22,7 @@ function duration(time, digits = 3) {
 }
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const megabytes = (size) => (size >= 1e10 ? `${(size / 1e9).toFixed(1)} GB` : `${Math.round(size / 1e6)} MB`);
-const speed = (rate) => (rate ? `${rate[0].toFixed(rate[0] >= 10 ? 0 : 1)} ${rate[1]}` : "");
+const speed = (rate) => (rate ? `${rate[0].toFixed(rate[0] >= 10 ? 0 : rate[0] >= 1 ? 1 : 2)} ${rate[1]}` : "");
 const where = (place) => (place ? `${place[2]}:${place[1]}` : "");
 
 function bar(shares, colors, className = "") {
@@ -178,9 +178,10 @@ function drawMemory() {
 
 // ---- The timeline.
 
-const NAMES = 150, RULER = 20, LANE = 19, PADDING = 4, DEEPEST = 24;
+const NAMES = 180, RULER = 20, LANE = 19, PADDING = 4, DEEPEST = 24;
 const KIND_COLORS = {
-  step: "#41506a", trace: "#41506a", call: "#66778f", launch: "#93a2b8", wait: "#93a2b8", python: "#c2901c",
+  step: "#41506a", trace: "#41506a", call: "#66778f", launch: "#93a2b8", device: "#93a2b8", xla: "#93a2b8",
+  wait: "#93a2b8", python: "#c2901c",
   input: "#e5594a", stage: "#e0793f", tracing: "#c868b9", compiling: "#7c5fd6",
 };
 const hash = (text) => [...text].reduce((total, letter) => (total * 31 + letter.codePointAt(0)) % 9973, 7);
@@ -193,18 +194,15 @@ function labelColor({ kind, name, type, facts }) {
 }
 for (const label of data.timeline.labels) label.color = labelColor(label);
 
-let timelineHeight = RULER;
 const rows = data.timeline.rows.map(({ name, spans: numbers }) => {
-  const row = { name, spans: [], lanes: [], top: timelineHeight };
+  const row = { name, spans: [], lanes: [], top: 0, depth: 0 };
   for (let at = 0, start = 0; at < numbers.length; at += 5) {
     const [label, after, length, depth, notes] = numbers.slice(at, at + 5);
     start += after;
-    const span = { label: data.timeline.labels[label], start, end: start + length, notes, links: [] };
-    span.top = row.top + PADDING + Math.min(depth, DEEPEST) * LANE;
+    const span = { label: data.timeline.labels[label], start, end: start + length, notes, links: [], row, depth };
     row.spans.push(span);
     if (depth <= DEEPEST) (row.lanes[depth] ??= []).push(span);
   }
-  if (row.lanes.length) timelineHeight += row.lanes.length * LANE + 2 * PADDING;
   return row;
 });
 for (const [row, at, otherRow, otherAt] of data.timeline.links) {
@@ -223,18 +221,32 @@ function firstAfter(lane, time) {
   return low;
 }
 
+const topOf = ({ row, depth }) => row.top + PADDING + Math.min(depth, row.depth - 1) * LANE;
+const shownLanes = () => rows.flatMap((row) => row.lanes.slice(0, row.depth).filter(Boolean));
+
+// A row is as deep as what is in view. While the view is moved by hand it only grows, so that rows do not jump.
+function layOut() {
+  let top = RULER;
+  for (const row of rows) {
+    const deepest = row.lanes.findLastIndex((lane) => lane?.[firstAfter(lane, view.start)]?.start < view.end);
+    Object.assign(row, { top, depth: Math.max(row.depth, deepest + 1) });
+    if (row.depth) top += row.depth * LANE + 2 * PADDING;
+  }
+  return top;
+}
+
 function fitted(pen, text, room) {
   const width = pen.measureText(text).width;
   return width <= room ? text : `${text.slice(0, Math.max(Math.floor((text.length * room) / width) - 2, 0))}…`;
 }
 
 function drawTimeline() {
-  const [pen, width, height] = context(byId("timeline"), Math.max(timelineHeight, 60));
+  const [pen, width, height] = context(byId("timeline"), Math.max(layOut(), 60));
   const scale = (width - NAMES) / (view.end - view.start), x = (time) => NAMES + (time - view.start) * scale;
   const sought = byId("find").value.toLowerCase();
-  rows.filter((row) => row.lanes.length).forEach((row, at) => {
+  rows.filter((row) => row.depth).forEach((row, at) => {
     pen.fillStyle = color(at % 2 ? "card" : "wash");
-    pen.fillRect(0, row.top, width, row.lanes.length * LANE + 2 * PADDING);
+    pen.fillRect(0, row.top, width, row.depth * LANE + 2 * PADDING);
     pen.fillStyle = color("ink");
     pen.fillText(fitted(pen, row.name, NAMES - 14), 8, row.top + PADDING + LANE / 2);
   });
@@ -247,23 +259,23 @@ function drawTimeline() {
   pen.beginPath();
   pen.rect(NAMES, RULER, width, height);
   pen.clip();
-  for (const lane of rows.flatMap((row) => row.lanes.filter(Boolean))) {
+  for (const lane of shownLanes()) {
     for (let at = firstAfter(lane, view.start); at < lane.length && lane[at].start < view.end;) {
       const span = lane[at], left = Math.max(x(span.start), NAMES - 4), across = Math.min(x(span.end), width + 4) - left;
       pen.globalAlpha = sought && !span.label.name.toLowerCase().includes(sought) ? 0.15 : 1;
       pen.fillStyle = span.label.color;
       if (across < 4) {
-        pen.fillRect(left, span.top, Math.max(across - 0.4, 0.7), LANE - 2);
+        pen.fillRect(left, topOf(span), Math.max(across - 0.4, 0.7), LANE - 2);
       } else {
         pen.beginPath();
-        pen.roundRect(left, span.top, across - 0.8, LANE - 2, 2.5);
+        pen.roundRect(left, topOf(span), across - 0.8, LANE - 2, 2.5);
         pen.fill();
       }
       if (across > 30) {
         const { step_num: number } = data.timeline.notes[span.notes], from = Math.max(left, NAMES) + 4;
         const name = number === undefined ? span.label.name : `${span.label.name} ${number}`;
         pen.fillStyle = "#fff";
-        pen.fillText(fitted(pen, name, left + across - from - 3), from, span.top + LANE / 2 - 0.5);
+        pen.fillText(fitted(pen, name, left + across - from - 3), from, topOf(span) + LANE / 2 - 0.5);
       }
       // Of the spans within one pixel, one is enough.
       at = across < 0.7 ? Math.max(at + 1, firstAfter(lane, span.end + 0.7 / scale)) : at + 1;
@@ -273,12 +285,12 @@ function drawTimeline() {
   Object.assign(pen, { globalAlpha: 1, strokeStyle: color("ink"), lineWidth: 1.25 });
   const near = (time) => Math.max(-width, Math.min(x(time), 2 * width));
   for (const span of new Set([hovered, ...hovered.links.flat()])) {
-    pen.strokeRect(near(span.start), span.top, Math.max(near(span.end) - near(span.start), 1), LANE - 2);
+    pen.strokeRect(near(span.start), topOf(span), Math.max(near(span.end) - near(span.start), 1), LANE - 2);
   }
   for (const [from, to] of hovered.links) {
     pen.beginPath();
-    pen.moveTo(near(Math.min(from.end, Math.max(from.start, to.start))), from.top + LANE / 2);
-    pen.lineTo(near(Math.max(to.start, Math.min(from.start, to.end))), to.top + LANE / 2);
+    pen.moveTo(near(Math.min(from.end, Math.max(from.start, to.start))), topOf(from) + LANE / 2);
+    pen.lineTo(near(Math.max(to.start, Math.min(from.start, to.end))), topOf(to) + LANE / 2);
     pen.stroke();
   }
 }
@@ -291,7 +303,11 @@ function setView(start, end) {
   drawTimeline();
   drawMemory();
 }
-const showStretch = (start, end) => setView(start - (end - start) / 40, end + (end - start) / 40);
+
+function showStretch(start, end) {
+  for (const row of rows) row.depth = 0;
+  setView(start - (end - start) / 40, end + (end - start) / 40);
+}
 const pan = (share) => setView(view.start + share * (view.end - view.start), view.end + share * (view.end - view.start));
 
 function zoom(factor, around = (view.start + view.end) / 2) {
@@ -305,7 +321,9 @@ function onDrag(canvas, move, click) {
     const follow = (event) => {
       const now = event.clientX - canvas.getBoundingClientRect().left;
       dragged ||= Math.abs(now - down.offsetX) > 3;
-      if (dragged) [last] = [now, move(down.offsetX, last, now)];
+      if (!dragged) return;
+      move(down.offsetX, last, now);
+      last = now;
     };
     addEventListener("pointermove", follow);
     addEventListener("pointerup", () => {
@@ -319,14 +337,16 @@ function wireCanvases() {
   const canvas = byId("timeline"), pixel = () => (view.end - view.start) / (canvas.clientWidth - NAMES);
   const timeAt = (event) => view.start + (event.offsetX - NAMES) * pixel();
   const spanAt = (event) => {
-    const lanes = rows.flatMap((row) => row.lanes.filter(Boolean));
-    const lane = event.offsetX >= NAMES && lanes.find(([{ top }]) => event.offsetY >= top && event.offsetY < top + LANE);
+    const lane = event.offsetX >= NAMES && shownLanes().findLast(([first]) => event.offsetY >= topOf(first));
     const span = lane && lane[firstAfter(lane, timeAt(event) - pixel())];
     return span && span.start <= timeAt(event) + pixel() ? span : null;
   };
   canvas.onpointermove = (event) => {
     const span = event.buttons ? null : spanAt(event);
-    if (span !== hovered) [hovered] = [span], drawTimeline();
+    if (span !== hovered) {
+      hovered = span;
+      drawTimeline();
+    }
     if (!span) return showTip(event);
     const { kind, name, type, place, facts } = span.label, length = span.end - span.start;
     const { flops, bytes_accessed: bytes, ...rest } = facts;
@@ -348,7 +368,7 @@ function wireCanvases() {
   });
   byId("zoom-in").onclick = () => zoom(0.5);
   byId("zoom-out").onclick = () => zoom(2);
-  byId("whole-run").onclick = () => setView(0, data.length);
+  byId("whole-run").onclick = () => showStretch(0, data.length);
   byId("one-step").onclick = () => showStretch(...stepsByLength[(stepsByLength.length - 1) >> 1]);
   byId("one-step").hidden = !data.steps.length;
   byId("find").oninput = drawTimeline;
@@ -360,7 +380,7 @@ function wireCanvases() {
     const [time, size] = data.memory.find(([when]) => when >= share(memory, event.offsetX) * data.length);
     showTip(event, megabytes(size), [["at", duration(time)]]);
   };
-  const stepAt = (event) => (columns => columns[Math.floor(share(steps, event.offsetX) * columns.length)])(stepColumns());
+  const stepAt = (event, columns = stepColumns()) => columns[Math.floor(share(steps, event.offsetX) * columns.length)];
   if (data.steps.length) {
     byId("steps-hint").textContent = "click one to see it below";
     steps.onclick = (event) => showStretch(...data.steps[stepAt(event)]);

@@ -16,11 +16,13 @@ from typing import Any
 from headrace._src.base import traceme
 from headrace._src.base.source import Frame
 from headrace._src.profiler.export import visible
+from headrace._src.profiler.spans import Label, Span
 from headrace._src.profiler.tables import ACTIVITIES, PARTS, Cost, Tables
-from headrace._src.profiler.text import duration, short_path
-from headrace._src.profiler.timeline import Label, Span, Timeline
+from headrace._src.profiler.text import duration, notes, short_path
+from headrace._src.profiler.timeline import Timeline
 
 _MOST_SPANS = 150_000
+_MOST_STEPS = 10_000
 _MOST_ROWS = 500  # Of a table.
 _MOST_FILES = 24
 _MOST_LINES = 400  # Of a longer file, or of a package's, only what surrounds the lines that took time is shown.
@@ -29,6 +31,16 @@ _CONTEXT = 3
 
 def _place(place: Frame | None) -> list[Any] | None:
     return [place.file, place.line, short_path(place.file)] if place else None
+
+
+def _label(label: Label) -> dict[str, Any]:
+    return {
+        "kind": label.kind,
+        "name": label.name,
+        "type": label.type,
+        "place": _place(label.place),
+        "facts": label.facts,
+    }
 
 
 def _cost(row: Cost) -> dict[str, Any]:
@@ -62,7 +74,7 @@ def _timeline(timeline: Timeline) -> tuple[dict[str, Any], list[str]]:
     lengths = sorted((span.end - span.start for row in timeline.rows for span in row.spans), reverse=True)
     shortest = lengths[_MOST_SPANS] + 1 if len(lengths) > _MOST_SPANS else 0
     labels: dict[Label, int] = {}
-    notes = {"{}": 0}
+    noted = {"{}": 0}
     linked = {span for link in timeline.links for span in link}
     places: dict[Span, list[int]] = {}
     rows = []
@@ -73,18 +85,19 @@ def _timeline(timeline: Timeline) -> tuple[dict[str, Any], list[str]]:
             if span.end - span.start >= shortest:
                 if span in linked:
                     places[span] = [at, len(numbers) // 5]
-                note = notes.setdefault(json.dumps(visible(span.metadata)), len(notes)) if span.metadata else 0
+                note = noted.setdefault(json.dumps(visible(span.metadata)), len(noted)) if span.metadata else 0
                 label = labels.setdefault(span.label, len(labels))
                 numbers += label, span.start - last, span.end - span.start, span.depth, note
                 last = span.start
         rows.append({"name": row.name, "spans": numbers})
     left_out = sum(length < shortest for length in lengths)
+    warning = f"To keep this page small, its timeline drops {left_out:,} events of under {duration(shortest)}."
     return {
         "rows": rows,
-        "labels": [{"kind": x.kind, "name": x.name, "type": x.type, "place": _place(x.place), "facts": x.facts} for x in labels],
-        "notes": list(map(json.loads, notes)),
+        "labels": list(map(_label, labels)),
+        "notes": list(map(json.loads, noted)),
         "links": [places[one] + places[other] for one, other in timeline.links if one in places and other in places],
-    }, [f"To keep this page small, its timeline drops {left_out:,} events of under {duration(shortest)}."] * (left_out > 0)  # fmt: skip
+    }, [warning] * (left_out > 0)
 
 
 def render(title: str, timeline: Timeline, tables: Tables) -> str:
@@ -97,11 +110,11 @@ def render(title: str, timeline: Timeline, tables: Tables) -> str:
     }  # fmt: skip
     data = {
         "title": title, "epoch": timeline.epoch / 1e6, "length": timeline.length, "timeline": drawn,
-        "warnings": timeline.warnings + warnings, "activityNames": ACTIVITIES, "partNames": PARTS,
+        "warnings": notes(timeline, tables) + warnings, "activityNames": ACTIVITIES, "partNames": PARTS,
         "activities": tables.activities, "typicalStep": tables.typical_step, "stepCount": len(timeline.steps),
-        "steps": [[step.start, step.end, spent] for step, spent in zip(timeline.steps, tables.steps)][:_MOST_SPANS // 10],
+        "steps": [[step.start, step.end, spent] for step, spent in zip(timeline.steps[:_MOST_STEPS], tables.steps)],
         "memory": [[when - timeline.zero, size] for when, size in (sampler.memory if sampler else ())],
-        "peak": {"flops": peak.flops, "cache": peak.bandwidth(0), "memory": peak.bandwidths[-1][1], "threads": peak.threads},
+        "peak": {**peak._asdict(), "cache": peak.bandwidth(0), "memory": peak.bandwidths[-1][1]},
         "tables": {name: list(map(_cost, rows[:_MOST_ROWS])) for name, rows in named.items()},
         "sources": _sources(tables),
     }  # fmt: skip

@@ -26,7 +26,7 @@ from headrace._src.data.iterator import Cursor
 from headrace._src.data.plan import Stage
 from headrace._src.prims.ir import current
 from headrace._src.profiler.kernels import KernelTimer
-from headrace._src.profiler.work import Op, OpWork, place_in
+from headrace._src.profiler.work import Op, OpWork, op_of, place_in
 from headrace._src.runtime.interpreter import Step
 from headrace._src.runtime.native import Native
 from headrace._src.runtime.regions import Region
@@ -42,6 +42,11 @@ class _Running(threading.local):
 
 
 _running = _Running()
+
+
+def caller_of(frame: Any) -> Op:
+    """The eager op that a program is run for or, with no type, just the line that runs it."""
+    return _running.op or Op("", "", place_of(frame))
 
 
 def _shapes(arrays: Sequence[Any]) -> tuple[Any, ...]:
@@ -155,7 +160,7 @@ class Probes:
         self.wrap(Program, "__call__", self._launch)
 
     def _launch(self, line: Line, original: Any, program: Program, /, *args: Any, **kwargs: Any) -> Any:
-        caller = _running.op or Op("program", "", place_of(sys._getframe(2)))
+        caller = caller_of(sys._getframe(2))
         site = line.site("launch", "native program", caller.place)
         if self.recording.level >= 2:
             program = self.kernels.timed(program, line, caller)
@@ -176,11 +181,11 @@ class Probes:
         def interpret(line: Line, original: Any, step: Step, arguments: Sequence[Any]) -> Any:
             if current.trace is not None:  # The step is being compiled, not run.
                 return original(step, arguments)
-            op, key = step.op, (step, _shapes(arguments))
-            site = line.sites.get(key) or line.add_site(
-                key, Site("op", op.name, place_in(op.stack, place_of(sys._getframe(2))), OpWork(op.type, key[1]))
-            )
-            return _run_op(line, site, op.attrs, arguments, original, step, arguments)
+            key = step, _shapes(arguments)
+            if (site := line.sites.get(key)) is None:
+                op = op_of(step.op, Op("", "", place_of(sys._getframe(2))))
+                site = line.add_site(key, Site("op", op.name, op.place, OpWork(op.type, key[1])))
+            return _run_op(line, site, step.op.attrs, arguments, original, step, arguments)
 
         self.wrap(dispatch, "_execute", execute)
         self.wrap(Step, "run", interpret)

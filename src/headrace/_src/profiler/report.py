@@ -49,7 +49,7 @@ class profile:
         recorded, tables = self._results
         facts = [text.duration(recorded.length), *[text.steps(recorded, tables)] * bool(tables.typical_step)]
         facts.append(f"peak memory {max(size for _, size in recorded.session.sampler.memory) / 1e6:,.0f} MB")
-        return text.render(f"Profile of {self._title}: {', '.join(facts)}", tables, recorded.warnings, top)
+        return text.render(f"Profile of {self._title}: {', '.join(facts)}", tables, text.notes(recorded, tables), top)
 
     def __str__(self) -> str:
         return repr(self) if self._results is None else self.text()

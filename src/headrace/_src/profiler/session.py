@@ -50,6 +50,7 @@ class Session:
 
     def __init__(self, options: ProfilerOptions, sampled: bool = False, thread: threading.Thread | None = None) -> None:
         global _active
+        from headrace._src.core import placement
         from headrace._src.profiler.probes import Probes, PythonTracer  # They load the whole runtime.
         from headrace._src.profiler.sampler import Sampler
 
@@ -59,6 +60,11 @@ class Session:
             time.sleep((options.delay_ms or 0) / 1000)
             self.thread, self.recording = thread or threading.current_thread(), traceme.Recording(options[0])
             self.probes = Probes(self.recording)
+            self.devices: Any = None
+            if placement.uses_xla() and (options.host_tracer_level or options.device_tracer_level):
+                from headrace._src.profiler.devices import DeviceTracer  # It loads JAX.
+
+                self.devices = DeviceTracer(self.probes, deep=bool(options.device_tracer_level))
             self.start, self.epoch = traceme.now(), time.time_ns()
             self.end: int | None = None
             self.sampler = Sampler(self.recording.line()) if sampled else None
@@ -71,6 +77,8 @@ class Session:
                 self._detach()
                 if self.sampler:
                     self.sampler.stop()
+                if self.devices:
+                    self.devices.stop()
 
     def _detach(self) -> None:
         global _active
@@ -97,7 +105,7 @@ class Session:
             notes.append(
                 f"There were too many kernels, so the times of those in {kernels.untimed:,} calls were dropped."
             )
-        return notes
+        return notes + (self.devices.warnings if self.devices else [])
 
 
 def active() -> Session | None:

@@ -12,7 +12,8 @@ from typing import Any
 from headrace._src.backends.cpu.peak import Peak
 from headrace._src.base import traceme
 from headrace._src.base.source import Frame
-from headrace._src.profiler.timeline import Span, Timeline
+from headrace._src.profiler.spans import Span
+from headrace._src.profiler.timeline import Timeline
 from headrace._src.profiler.work import Op
 
 # In the order of the activities in traceme.py.
@@ -73,7 +74,8 @@ class Tables:
 
     def __init__(self, timeline: Timeline, peak: Peak | None) -> None:
         self.peak, self.length, session = peak, timeline.length, timeline.session
-        self._lines, self._types, self._ops, self._kernels, self._scopes, self._spans = (_Table() for _ in range(6))
+        self._lines, self._types, self._ops = _Table(), _Table(), _Table()
+        self._kernels, self._scopes, self._spans = _Table(), _Table(), _Table()
         main = session.main_line
         self.activities: list[float] = list(main.spent if main else [0] * len(ACTIVITIES))
         self.activities[traceme.PYTHON] = max(self.length - sum(self.activities[1:]), 0)
@@ -85,6 +87,7 @@ class Tables:
             self._add_python(main.sites.values(), session.sampler.places)
         self.lines, self.types, self.ops = self._lines.ranked(), self._types.ranked(), self._ops.ranked()
         self.kernels, self.scopes, self.spans = self._kernels.ranked(), self._scopes.ranked(), self._spans.ranked()
+        self.on_devices = sum(tally.time for tally in timeline.tallies if tally.line is None)
         self.steps = _step_activities(timeline)
         self.typical_step = _typical(self.steps)
 
@@ -98,7 +101,8 @@ class Tables:
         return ("GB/s", nbytes * times, moving * times) if nbytes and times else None
 
     def _add_op(self, op: Op, calls: int, time: float, rate: Any) -> None:
-        scopes = itertools.accumulate(op.name.split("/")[:-1], "{}/{}".format)
+        path = op.name.split("/")  # A gradient counts in the scope of its forward op.
+        scopes = itertools.accumulate(path[1:-2] if path[0] == "gradient_tape" else path[:-1], "{}/{}".format)
         rows = [self._types.row(op.type), self._ops.row(op.name, op.type, op.place), *map(self._scopes.row, scopes)]
         for row in rows:
             row.calls += calls

@@ -49,7 +49,7 @@ def _rate(row: Cost) -> list[str]:
     if row.rate is None:
         return ["", ""]
     speed, unit, share = row.rate
-    return [f"{speed:.{0 if speed >= 10 else 1}f} {unit}", f"{share:.0%}"]
+    return [f"{speed:.{0 if speed >= 10 else 1 if speed >= 1 else 2}f} {unit}", f"{share:.0%}"]
 
 
 def _activities(tables: Tables) -> str:
@@ -64,6 +64,15 @@ def _activities(tables: Tables) -> str:
 def steps(timeline: Timeline, tables: Tables) -> str:
     count, step = len(timeline.steps), tables.typical_step
     return f"{count:,} step{'s' * (count > 1)} of typically {duration(sum(step))}" if step else "no steps"
+
+
+def notes(timeline: Timeline, tables: Tables) -> list[str]:
+    """What a reader has to know to trust the figures."""
+    lagging = (
+        f"XLA's kernels ran for {duration(tables.on_devices)}. A launch returns before they finish, so a step that "
+        "reads no result shows only the host's time."
+    )
+    return timeline.warnings + [lagging] * (tables.on_devices > 0)
 
 
 def status(timeline: Timeline, tables: Tables, detailed: bool) -> str:
@@ -90,12 +99,14 @@ def render(headline: str, tables: Tables, warnings: Sequence[str], top: int) -> 
     ]
     types = [[*spent(x), f"{x.calls:,}", *_rate(x), _clip(x.name)] for x in tables.types[:top]]
     kernels = [[*spent(x), f"{x.calls:,}", *_rate(x), _where(x.place), _clip(x.name)] for x in tables.kernels[:top]]
+    scopes = [[*spent(x), *_rate(x), _clip(x.name)] for x in tables.scopes[:top]]
     sections = [
         headline,
         _activities(tables),
         _table("By source line", ["time", "", *PARTS, *speeds, "line", ""], lines, range(8)),
         _table("By op", ["time", "", "calls", *speeds, "op"], types, range(5)),
         _table("By kernel", ["time", "", "calls", *speeds, "line", "kernel"], kernels, range(5)),
+        _table("By name scope", ["time", "", *speeds, "scope"], scopes, range(4)),
         f"Measured peak on {peak.threads} thread{'s' * (peak.threads > 1)}: {peak.flops / 1e9:.0f} GFLOP/s in float32; "
         f"{peak.bandwidth(0) / 1e9:.0f} GB/s in cache and {peak.bandwidths[-1][1] / 1e9:.0f} GB/s from memory.",
         "\n".join(warnings),

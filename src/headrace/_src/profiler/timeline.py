@@ -10,66 +10,15 @@ import functools
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from headrace._src.base import traceme
-from headrace._src.base.source import Frame
 from headrace._src.profiler.session import Session
+from headrace._src.profiler.spans import Label, Row, Span
 from headrace._src.profiler.work import KernelWork, Op, shown
 
 _SCOPE_GAP = 200_000  # Nanoseconds without an op, after which a name scope counts as entered anew.
 _ENCODED = re.compile(r"(.*?)#(\w+=.*)#")  # TensorFlow's `name#key=value,key=value#`.
-
-
-@dataclass(eq=False, slots=True)
-class Label:
-    """What spans have in common. `kind` is a site's, or one of step, kernel, scope and device."""
-
-    kind: str
-    name: str
-    place: Frame | None = None
-    type: str = ""  # An op's.
-    facts: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def details(self) -> dict[str, Any]:
-        return {**self.facts, "source": f"{self.place.file}:{self.place.line}"} if self.place else self.facts
-
-
-@dataclass(eq=False, slots=True)
-class Span:
-    """Times are nanoseconds from the session's start. `step` is an index into the timeline's steps."""
-
-    label: Label
-    start: int
-    end: int
-    metadata: dict[str, Any] | None = None
-    parent: Span | None = None
-    depth: int = 0
-    step: int | None = None
-
-    def note(self, **metadata: Any) -> None:
-        self.metadata = {**(self.metadata or {}), **metadata}
-
-
-@dataclass(eq=False)
-class Row:
-    """`spans` are in order of starting, each before those inside it."""
-
-    name: str
-    spans: list[Span]
-    plane: str = "/host:CPU"
-
-    def nest(self) -> Row:
-        self.spans.sort(key=lambda span: (span.start, -span.end))
-        stack: list[Span] = []
-        for span in self.spans:
-            while stack and stack[-1].end < max(span.end, span.start + 1):
-                stack.pop()
-            span.parent, span.depth = stack[-1] if stack else None, len(stack)
-            stack.append(span)
-        return self
 
 
 class Timeline:
@@ -88,11 +37,21 @@ class Timeline:
         self.rows = [row.nest() for row in threads.values() if row.spans]
         self.steps = _marked_steps(self.rows) or _inferred_steps(self.rows)
         self.rows += pool
+        self.planes: list[Any] = []  # Those of XLA's devices, as XProf takes them.
+        if session.devices is not None and session.devices.space is not None:
+            from headrace._src.profiler.devices import Activity
+
+            activity = Activity(session.devices, self.zero, self.epoch)
+            self.planes, self.rows, self.tallies = (
+                activity.planes,
+                self.rows + activity.rows,
+                self.tallies + activity.tallies,
+            )
         self.links = _links(self.rows)
         self._group()
         for row in list(self.rows):
             if scopes := _scopes(row):
-                self.rows.insert(self.rows.index(row) + 1, Row(f"Name scopes of {row.name}", scopes).nest())
+                self.rows.insert(self.rows.index(row) + 1, Row(f"Name scopes of {row.name}", scopes, row.plane).nest())
 
     def _spans(self, line: traceme.Line) -> Iterator[Span]:
         labels: dict[traceme.Site, Label] = {}
@@ -179,18 +138,13 @@ def _kernel_label(work: KernelWork) -> Label:
     return Label("kernel", work.name, ops[0].place, "", {**facts, "flops": work.flops} if work.flops else facts)
 
 
-def _ancestors(span: Span) -> Iterator[Span]:
-    while span.parent is not None:
-        yield (span := span.parent)
-
-
 def _marked_steps(rows: list[Row]) -> list[Span]:
     """The outermost traces that have `_r` or a step number."""
 
     def is_step(span: Span) -> bool:
         return bool(span.metadata and (span.metadata.get("_r") or "step_num" in span.metadata))
 
-    steps = [x for row in rows for x in row.spans if is_step(x) and not any(map(is_step, _ancestors(x)))]
+    steps = [x for row in rows for x in row.spans if is_step(x) and not any(map(is_step, x.ancestors()))]
     for step in steps:
         step.note(_r=1)
     return sorted(steps, key=lambda step: step.start)
@@ -202,7 +156,7 @@ def _inferred_steps(rows: list[Row]) -> list[Span]:
         return []
     row, calls = rows[0], collections.defaultdict(list)
     for span in row.spans:
-        if span.label.kind == "call" and all(x.label.kind in ("trace", "python", "wait") for x in _ancestors(span)):
+        if span.label.kind == "call" and all(x.label.kind in ("trace", "python", "wait") for x in span.ancestors()):
             calls[span.label.name].append(span)
     # The first call is left out of the contest, since it pays for tracing.
     chosen = max(calls.values(), key=lambda spans: sum(x.end - x.start for x in spans[1:]), default=[])

@@ -34,6 +34,19 @@ def place_in(stack: Sequence[Frame] | None, caller: Frame | None) -> Frame | Non
     return max(frames, key=lambda frame: traceme.ownership(frame.file), default=None)  # type: ignore[union-attr]
 
 
+def op_of(record: Any, caller: Op) -> Op:
+    """An eager op takes its name and line from its `caller`. A gradient is named after its forward op."""
+    name = record.name or (caller.name if caller.type == record.type else record.type)
+    if forward := getattr(record.stack, "forward", ""):
+        name = f"gradient_tape/{forward}/{name.rpartition('/')[2]}"
+    return Op(name, record.type, place_in(record.stack, caller.place))
+
+
+def joined(ops: Sequence[Op]) -> str:
+    kinds = list(dict.fromkeys(op.type for op in ops))
+    return "+".join(kinds[:3]) + (f"+{len(kinds) - 3} more" if len(kinds) > 3 else "")
+
+
 def shown(shapes: Sequence[Sequence[int]]) -> str:
     return " ".join(f"[{','.join(map(str, shape))}]" for shape in shapes[:4]) + " ..." * (len(shapes) > 4)
 
@@ -92,16 +105,14 @@ def describe(launch: Any, stored: Collection[Value], caller: Op) -> KernelWork:
     weights = _weigh(step, stored, depth)
     ops: collections.Counter[Op] = collections.Counter()
     for op, weight in weights.items():
-        name = op.name or (caller.name if caller.type else op.type) if op else caller.name
-        ops[Op(name, op.type if op else "Copy", place_in(op and op.stack, caller.place))] += weight
+        ops[op_of(op, caller) if op else Op("copy", "Copy", caller.place)] += weight
     shares = [(op, weight / ops.total()) for op, weight in ops.most_common()]
     is_eager = not any(op and op.name for op in weights)
     if launch.packs:
         data = step.product.b.data
         name = f"pack for {shares[0][0].type} {shown([data.shape])}"
         return KernelWork(name, 0, 2 * data.nbytes, [(shares[0][0], 1.0)], is_eager)
-    kinds = list(dict.fromkeys(op.type for op, _ in shares))
-    name = "+".join(kinds[:3]) + (f"+{len(kinds) - 3} more" if len(kinds) > 3 else "")
+    name = joined([op for op, _ in shares])
     if not isinstance(step, Kernel):
         nbytes = sum(x.nbytes for x in (*step.operands, *step.writes))
         return KernelWork(f"{name} {shown([x.shape for x in step.writes[:1]])}", 0, nbytes, shares, is_eager)

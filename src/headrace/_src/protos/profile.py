@@ -17,6 +17,11 @@ _TYPES = define(
         "XPlane": """id=1:int64 name=2:string lines=3:XLine* event_metadata=4:int64>XEventMetadata
             stat_metadata=5:int64>XStatMetadata stats=6:XStat*""",
         "XSpace": "planes=1:XPlane* errors=2:string* warnings=3:string* hostnames=4:string*",
+        "OpMetadata": "op_name=2:string",
+        "HloInstructionProto": "name=1:string opcode=2:string metadata=7:OpMetadata called_computation_ids=38:int64*",
+        "HloComputationProto": "instructions=2:HloInstructionProto* id=5:int64",
+        "HloModuleProto": "computations=3:HloComputationProto*",
+        "HloProto": "hlo_module=1:HloModuleProto",
         "ProfileOptions": """host_tracer_level=2:uint32 device_tracer_level=3:uint32 python_tracer_level=4:uint32
             version=5:uint32 start_timestamp_ns=8:uint64 duration_ms=9:uint64""",
         "ProfileRequest": "duration_ms=1:uint64 opts=4:ProfileOptions",

@@ -12,7 +12,7 @@ JAX_PYTHON ?= .venv/jax/bin/python
 TORCH_PYTHON ?= .venv/torch/bin/python
 PEERS := $(foreach name,tf tf-xla tflite,$(name)=$(HEADRACE_TENSORFLOW_PYTHON)) jax=$(JAX_PYTHON) torch=$(TORCH_PYTHON)
 
-.PHONY: bench clients compare coverage demo test lint xla
+.PHONY: bench clients compare coverage demo gpu test lint xla
 
 demo: .venv/base
 	$(BIN)/headrace run examples/char_transformer.py
@@ -36,6 +36,11 @@ clients: .venv/clients
 
 compare: .venv/test $(TENSORFLOW_READY)
 	HEADRACE_TENSORFLOW_PYTHON=$(HEADRACE_TENSORFLOW_PYTHON) $(BIN)/pytest -q tests/against_tensorflow
+
+# For a machine with an NVIDIA GPU. PYTHON must have headrace[cuda,test] and a CUDA build of PyTorch.
+gpu:
+	HEADRACE_CONFIG=cuda $(PYTHON) -m pytest -q -n auto --maxprocesses 12 tests/xla tests/gpu
+	HEADRACE_CONFIG=cuda $(PYTHON) benchmarks/accelerator.py
 
 coverage: .venv/base $(TENSORFLOW_READY)
 	$(BIN)/python -m tools.namespace_table $(HEADRACE_TENSORFLOW_PYTHON)

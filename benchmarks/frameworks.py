@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import weakref
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -15,10 +16,16 @@ Step = Callable[[], np.ndarray]
 RATE, EPSILON = 1e-4, 1e-4
 
 
+_weights: weakref.WeakKeyDictionary[Workload, list[np.ndarray]] = weakref.WeakKeyDictionary()
+
+
 def _initial_weights(ops: Any, convert: Callable[..., Array], work: Workload) -> list[np.ndarray]:
-    weights = Weights(convert)
-    work.model(ops, weights, *map(convert, work.inputs))
-    return weights.created
+    """They are seeded, so frameworks in one process can share them."""
+    if work not in _weights:
+        weights = Weights(convert)
+        work.model(ops, weights, *map(convert, work.inputs))
+        _weights[work] = weights.created
+    return _weights[work]
 
 
 def _adam(g: Array, m: Array, v: Array, t: Array) -> tuple[Array, Array, Array]:
@@ -131,7 +138,8 @@ def jax_step(work: Workload) -> Step:
         fold=lambda f, state, xs: jax.lax.scan(lambda s, x: (f(s, x), None), state, xs)[0],
         derivative=lambda f: jax.grad(lambda x: f(x).sum()),
     )  # fmt: skip
-    params = [jnp.asarray(p) for p in _initial_weights(ops, jnp.asarray, work)]
+    jax.eval_shape(lambda: _initial_weights(ops, jnp.asarray, work) and None)  # It finds them without computing.
+    params = [jnp.array(p) for p in _weights[work]]
     inputs = [jnp.asarray(x) for x in work.inputs]
 
     def infer(params: list[Array], *inputs: Array) -> Array:
@@ -202,7 +210,7 @@ def torch_step(work: Workload, compile: bool = False) -> Step:
     torch.backends.cuda.matmul.allow_tf32 = True  # As TensorFlow and JAX do unless told otherwise.
     training = work.mode == "train"
     initial = _initial_weights(ops, torch.from_numpy, work)
-    params = [to_native(torch.from_numpy(p).to(device)).requires_grad_(training) for p in initial]
+    params = [to_native(torch.tensor(p, device=device)).requires_grad_(training) for p in initial]
     inputs = [torch.from_numpy(x).to(device) for x in work.inputs]
     native = True
 
@@ -212,8 +220,8 @@ def torch_step(work: Workload, compile: bool = False) -> Step:
 
     if compile and work.compiled:
         forward = torch.compile(forward, options={"freezing": not training})
+    torch.set_grad_enabled(training)
     if not training:
-        torch.set_grad_enabled(False)
         return lambda: forward(*inputs).cpu().numpy()
     optimizer = torch.optim.Adam(params, RATE, eps=EPSILON, fused=True)
 

@@ -139,7 +139,7 @@ def test_a_counted_loop_and_its_gradient_need_no_checks(launches):
 def test_wide_types_are_kept_without_changing_jax():
     import jax
 
-    assert tf.function(lambda x: x + 1e-12)(tf.constant(1.0, tf.float64)).numpy() == 1 + 1e-12
+    assert tf.function(lambda x: x + 1e-12)(tf.constant([1.0], tf.float64)).numpy() == 1 + 1e-12
     assert (tf.constant(np.full(100, 2**60)) + 1)[0].numpy() == 2**60 + 1
     assert jax.numpy.zeros(1).dtype == np.float32
 
@@ -188,7 +188,7 @@ def test_devices_are_chosen_eagerly_and_op_by_op():
     x = tf.ones([100]) + 0
     assert [y.device for y in f(x)] == [HERE, other, HERE] and f(x)[2][0] == 9
     with tf.device("/cpu:1"):
-        assert {y.device for y in (*f(x), x + 1, tf.identity(x), tf.constant(1.0))} == {other}
+        assert {y.device for y in (*f(x), x + 1, tf.identity(x), tf.constant([1.0]))} == {other}
         with tf.device(None):
             assert (x + 1).device == HERE
     with tf.device("GPU:99"):

@@ -130,6 +130,9 @@ class EagerTensor(Tensor):
 
     def numpy(self) -> Any:
         """Returns a copy of the value: an array, or a NumPy scalar for a tensor of rank 0."""
+        array = self._array
+        if type(array) is Resident and array.shape:
+            return array.place.copy_out(array)
         array = self._numpy()
         return array.copy() if array.ndim else array[()]
 

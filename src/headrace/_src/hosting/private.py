@@ -32,6 +32,9 @@ _NAMES: dict[str, dict[str, str]] = {
     },
     "compiler.xla.xla_data_pb2": {},  # jax2tf imports these two, and uses them only for sharded functions.
     "python.compiler.xla.experimental.xla_sharding": {},
+    "lite.python.convert": {"ConverterError": "_src.lite.converter.graph:ConverterError"},
+    "lite.python.convert_phase": {"ConverterError": "_src.lite.converter.graph:ConverterError"},
+    "lite.python.lite": {"TFLiteConverterV2": "lite:TFLiteConverter"},
     "python.data.ops.dataset_ops": {"DatasetV2": "data:Dataset"},
     "python.debug.lib.debug_events_monitors": {"*": "_src.debugger.dumps.monitors"},
     "python.debug.lib.debug_events_reader": {"*": "_src.debugger.dumps.reader"},

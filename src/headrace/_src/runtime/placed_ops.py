@@ -1,6 +1,6 @@
 """Runs an eager op on the device that the thread has chosen.
 
-Arithmetic on a few integers that are on the host stays there: it is nearly always about shapes.
+Arithmetic on scalars, or a few integers, that are on the host stays there: it is nearly always about shapes or steps.
 """
 
 from __future__ import annotations
@@ -26,13 +26,16 @@ _MAX_LAUNCHERS = 4096
 _launchers: dict[Any, _Launcher] = {}
 
 
+def is_slight(dtype: np.dtype, shape: Any) -> bool:
+    return shape == () or dtype.kind in "iub" and is_known(shape) and math.prod(shape) <= SMALL
+
+
 def is_bookkeeping(arrays: Sequence[Any]) -> bool:
-    return all(type(x) is np.ndarray and x.dtype.kind in "iub" and x.size <= SMALL for x in arrays)
+    return all(type(x) is np.ndarray and is_slight(x.dtype, x.shape) for x in arrays)
 
 
-def _are_counts(kinds: Sequence[Any], shapes: Sequence[Any]) -> bool:
-    small = all(is_known(shape) and math.prod(shape) <= SMALL for shape in shapes)
-    return small and all(kind.is_integer or kind.is_bool for kind in kinds)
+def _are_slight(kinds: Sequence[Any], shapes: Sequence[Any]) -> bool:
+    return all(is_slight(kind.numpy, shape) for kind, shape in zip(kinds, shapes))
 
 
 class _Launcher:
@@ -109,9 +112,9 @@ def run_placed(record: Record, arrays: list[Any], kinds: Sequence[Any], shapes: 
     """The results of an op that is not a host op, given their dtypes and, unless it takes a handle, their shapes."""
     place = placement.current()
     results = None
-    if place.platform and settings.tier != "interpreter" and record.type not in HOLDERS:
-        if all(kind.is_numpy_compatible for kind in kinds):
-            results = _launch(record, arrays, place, _are_counts(kinds, shapes or [()] * len(kinds)))
+    computes = record.type not in HOLDERS and all(kind.is_numpy_compatible for kind in kinds)
+    if computes and place.platform and settings.tier != "interpreter":
+        results = _launch(record, arrays, place, _are_slight(kinds, shapes or [()] * len(kinds)))
     return _settle(record.type, state.quietly(record.compute, arrays) if results is None else results, place)
 
 
@@ -147,7 +150,7 @@ class Routed:
     def __init__(self, record: Record, body: Callable[..., Any], on_host: Any) -> None:
         self._type, self._single, self._on_host = record.type, record.definition.single, on_host
         self._compute = (lambda *arrays: [body(*arrays)]) if self._single else body
-        self._counting = _are_counts([y.dtype for y in record.outputs], [y._dims for y in record.outputs])
+        self._counting = _are_slight([y.dtype for y in record.outputs], [y._dims for y in record.outputs])
         self._launchers = {place: _Launcher(record, place) for place in placement.places() if place.platform}
 
     def __call__(self, *arrays: Any) -> Any:

@@ -18,12 +18,12 @@ from headrace._src.core import placement
 from headrace._src.core.cell import Cell
 from headrace._src.core.placement import Place, fits_device
 from headrace._src.ops.tensor_list import TensorList
-from headrace._src.prims.ir import SMALL, NotStatic, Value
+from headrace._src.prims.ir import NotStatic, Value
 from headrace._src.runtime.debug_build import DebugLowering
 from headrace._src.runtime.interpreter import Schedule, interpret
 from headrace._src.runtime.lowering import Lowering
 from headrace._src.runtime.native import Lowered, Native, compile_or_warn, interpreted_seconds
-from headrace._src.runtime.placed_ops import is_bookkeeping
+from headrace._src.runtime.placed_ops import is_bookkeeping, is_slight
 from headrace._src.runtime.stacked import Stacked, Unsupported, is_native
 
 CALLS_TO_COMPILE = 3
@@ -97,9 +97,9 @@ class Region:
         self._light = not self.steps or not self.is_whole and seconds < _LIGHT_SECONDS and len(self.steps) < 8
         if place.platform and self.steps:  # A device is worth using unless the work is slight and on the host.
             given = [values[slot] for slot in self._arrays] + [cell.array for cell in lowered.cells]
-            counting = is_bookkeeping(given) and all(x.dtype.kind in "iub" and x.size <= SMALL for x in lowered.fresh)
+            counting = is_bookkeeping(given) and all(is_slight(x.dtype, x.shape) for x in lowered.fresh)
             slight = self._light and not lowered.cells and Resident not in map(type, given)
-            self._light = slight or counting and seconds < 10 * _LIGHT_SECONDS
+            self._light = settings.tier != "native" and (slight or counting and seconds < 10 * _LIGHT_SECONDS)
             self._heavy = not self._light
         self._calls[self._key(values)] = calls
         if self.steps and (

@@ -86,8 +86,18 @@ def fetch_from_cpu(buffer: Any) -> np.ndarray:
         raise as_op_error(failure) from None
 
 
+def copy_to_host(buffer: Any) -> np.ndarray:
+    """An accelerator's buffer as an array that the caller owns. JAX keeps what it fetches, so this asks an alias."""
+    array = fetch(jax.make_array_from_single_device_arrays(buffer.shape, buffer.sharding, [buffer]))
+    array = np.require(array, requirements=["C_CONTIGUOUS", "OWNDATA"])
+    array.flags.writeable = True
+    return array
+
+
 def put(array: Any, device: Any) -> Any:
     """A new buffer, which shares memory with nothing and so may be donated."""
+    if type(array) is np.ndarray and device.platform == "cpu":  # There, JAX keeps an aligned array whatever it is told.
+        array = array.copy()
     with using_xla():
         return jax.device_put(array, device, may_alias=False)
 

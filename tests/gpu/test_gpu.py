@@ -1,0 +1,99 @@
+"""What only a real GPU can show. Each test is a program of its own, with no configuration given."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+PRELUDE = "import numpy as np, pytest, tensorflow as tf\ngpu = tf.config.list_physical_devices('GPU')[0]\n"
+
+
+def run(program):
+    command = [sys.executable, "-m", "headrace", "run", "-c", PRELUDE + textwrap.dedent(program)]
+    done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "HEADRACE_CONFIG": ""})
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+def test_the_gpu_is_the_default_and_the_cpu_can_be_asked_for():
+    run("""
+        assert tf.test.is_gpu_available() and tf.test.gpu_device_name() == "/device:GPU:0"
+        assert tf.config.experimental.get_device_details(gpu)["compute_capability"] >= (5, 0)
+        v, x = tf.Variable(tf.ones([400, 400])), tf.ones([400, 400])
+        f = tf.function(lambda x: v.assign_add(x @ x)[0, :2])
+        assert (x @ x).device.endswith("GPU:0") and f(x).device.endswith("GPU:0") and v.device.endswith("GPU:0")
+        with tf.device("CPU:0"):
+            assert (x @ x).device.endswith("CPU:0") and [f(x + 0) for _ in range(4)][-1].device.endswith("CPU:0")
+        assert f(x)[0] == 1 + 6 * 400
+        y = x + 1
+        mine = y.numpy()
+        mine[...] = 0
+        assert y.numpy().min() == 2 and np.asarray(y).min() == 2
+    """)
+
+
+def test_a_hidden_gpu_is_not_used():
+    run("""
+        tf.config.set_visible_devices([], "GPU")
+        assert not tf.config.list_logical_devices("GPU") and (tf.ones([9, 9]) + 1).device.endswith("CPU:0")
+    """)
+
+
+def test_memory_is_counted_and_given_back():
+    run("""
+        tf.config.experimental.set_memory_growth(gpu, True)
+        info = lambda: (tf.test.experimental.sync_devices(), tf.config.experimental.get_memory_info("GPU:0"))[1]
+        x = tf.random.normal([1 << 26])
+        assert 1 << 28 <= info()["current"] < 1 << 29
+        del x
+        assert info()["current"] < 1 << 20 and info()["peak"] >= 1 << 28
+        tf.config.experimental.reset_memory_stats("GPU:0")
+        assert info()["peak"] < 1 << 20
+    """)
+
+
+def test_logical_gpus_share_a_limit_and_train_together():
+    run("""
+        tf.config.set_logical_device_configuration(gpu, [tf.config.LogicalDeviceConfiguration(512)] * 2)
+        with tf.device("GPU:1"):
+            assert tf.random.normal([1 << 20]).device.endswith("GPU:1")
+        with pytest.raises(tf.errors.ResourceExhaustedError):
+            tf.random.normal([1 << 29]).numpy()
+        strategy = tf.distribute.MirroredStrategy()
+        with strategy.scope():
+            v = tf.Variable(tf.zeros([100]), aggregation=tf.VariableAggregation.SUM)
+        tf.function(lambda: strategy.run(lambda: v.assign_add(tf.ones([100]))))()
+        assert strategy.num_replicas_in_sync == 2 and v.numpy()[0] == 2
+    """)
+
+
+def test_tensor_float_32_can_be_switched_off_at_any_time():
+    run("""
+        x = tf.fill([1024, 1024], 1.0001)
+        f = tf.function(lambda x: (x @ tf.ones_like(x * x) @ x)[0, :2])
+        coarse = f(x)[0]
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        assert abs(f(x)[0] / 2**20 - 1.0002) < 5e-5 < abs(coarse / 2**20 - 1.0002)
+    """)
+
+
+def test_determinism_fixes_the_order_of_sums():
+    run("""
+        tf.config.experimental.enable_op_determinism()
+        x, ids = tf.random.normal([1 << 20]), tf.range(1 << 20) % 3
+        assert len({tf.math.unsorted_segment_sum(x, ids, 3).numpy().tobytes() for _ in range(10)}) == 1
+    """)
+
+
+def test_keras_learns_in_mixed_precision():
+    run("""
+        x = np.random.default_rng(0).normal(size=(512, 8, 8, 4)).astype("float32")
+        for policy in ("mixed_bfloat16", "mixed_float16"):
+            tf.keras.mixed_precision.set_global_policy(policy)
+            layers = tf.keras.layers
+            model = tf.keras.Sequential([
+                layers.Conv2D(16, 3), layers.BatchNormalization(), layers.ReLU(), layers.MaxPool2D(3, 2),
+                layers.Flatten(), layers.Dropout(0.1), layers.Dense(2, "softmax", dtype="float32")])
+            model.compile(tf.keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy")
+            losses = model.fit(x, x.mean((1, 2, 3)) > 0, epochs=8, verbose=0).history["loss"]
+            assert losses[-1] < 0.7 * losses[0], losses
+    """)

@@ -276,6 +276,7 @@ from headrace._src.base.dtypes import (
     variant as variant,
 )
 from headrace._src.base.tensor_shape import TensorShape as TensorShape
+from headrace._src.capi.libraries import load_library as load_library, load_op_library as load_op_library
 from headrace._src.core.conversion import (
     convert_to_tensor as convert_to_tensor,
     register_tensor_conversion_function as register_tensor_conversion_function,

@@ -9,12 +9,14 @@ import pytest
 import headrace as tf
 from headrace import tools
 from headrace._src.base.config import settings
+from headrace._src.core import placement
 from headrace._src.core.tensor import EagerTensor
 
 
 @pytest.fixture(autouse=True)
-def automatic_tiers(monkeypatch):
+def automatic_tiers_on_the_host(monkeypatch):
     monkeypatch.setattr(settings, "tier", "auto")
+    monkeypatch.setattr(placement, "routed", False)
 
 
 class Thing:
@@ -132,12 +134,11 @@ def test_executed_ops():
 
 
 def test_tensor_layout():
-    with tf.device("CPU:0"):
-        x = tf.constant(np.zeros((4, 6), np.float32))
-        layout = tools.tensor_layout(x)
-        assert layout == (x.device, "float32", (4, 6), (24, 4), "row-major", 96)
-        assert tools.tensor_layout(x[:, ::2]).order == "strided"
-        assert tools.tensor_layout(EagerTensor(np.broadcast_to(x[0], (9, 6)), x.dtype))[-2:] == ("broadcast", 24)
-        assert tools.tensor_layout(tf.Variable(x)).shape == (4, 6)
+    x = tf.constant(np.zeros((4, 6), np.float32))
+    layout = tools.tensor_layout(x)
+    assert layout == (x.device, "float32", (4, 6), (24, 4), "row-major", 96)
+    assert tools.tensor_layout(x[:, ::2]).order == "strided"
+    assert tools.tensor_layout(EagerTensor(np.broadcast_to(x[0], (9, 6)), x.dtype))[-2:] == ("broadcast", 24)
+    assert tools.tensor_layout(tf.Variable(x)).shape == (4, 6)
     with pytest.raises(TypeError, match="eager"):
         tf.function(tools.tensor_layout)(x)

@@ -104,6 +104,25 @@ print("finished", __name__)
 """
 
 
+FIT = """
+import numpy as np
+import tensorflow as tf
+from tensorflow import keras
+
+def squash(x):
+    return tf.math.log(x) * 0.5
+
+model = keras.Sequential([keras.Input((2,)), keras.layers.Lambda(squash), keras.layers.Dense(1)])
+model.compile("adam", "mse")
+x = np.ones((16, 2), "float32")
+x[13] = -1
+try:
+    model.fit(x, x[:, 0], batch_size=2, shuffle=False, verbose=0)
+finally:
+    print("finite", all(np.isfinite(each.numpy()).all() for each in model.variables + model.optimizer.variables))
+"""
+
+
 def debug(tmp_path, *arguments, typed=""):
     (tmp_path / "train.py").write_text(PROGRAM)
     command = [sys.executable, "-m", "headrace", "debug", *arguments]
@@ -115,9 +134,17 @@ def test_the_command_answers_each_question(tmp_path):
     assert done.returncode == 1 and "finished" not in done.stdout
     for words in (
         'graph op "Log": 1 NaN', 'train.py", line 10', "the variable 'spare:0', is None because the target is not",
-        "`rate` changed from the Python float 0.25 to the Python float 0.5", "PyFunc runs in Python",
+        "`rate` changed from the Python float 0.25 to the Python float 0.5", "PyFunc is interpreted because it runs in Python",
     ):  # fmt: skip
         assert words in done.stderr
+
+
+def test_the_command_in_keras_fit(tmp_path):
+    (tmp_path / "fit.py").write_text(FIT)
+    done = debug(tmp_path, "fit.py")
+    assert done.returncode == 1 and done.stdout.split() == ["finite", "True"]
+    assert 'graph op "Log"' in done.stderr and "return tf.math.log(x) * 0.5" in done.stderr
+    assert "is interpreted" not in done.stderr
 
 
 def test_the_prompt(tmp_path):

@@ -14,7 +14,7 @@ class Resident(np.lib.mixins.NDArrayOperatorsMixin):
     So code that knows nothing of devices is still right, and only code that is meant to be quick need ask.
     """
 
-    __slots__ = ("buffer", "dtype", "place", "shape")
+    __slots__ = ("__weakref__", "buffer", "dtype", "place", "shape")
 
     def __init__(self, buffer: Any, place: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.buffer, self.place, self.shape, self.dtype = buffer, place, shape, dtype

@@ -32,6 +32,7 @@ class GradientStack(tuple[Frame, ...]):
     """The stack of an op in the backward pass, which is that of the forward op. `label` says whose gradient it is."""
 
     label = ""
+    forward = ""  # The name of the forward op.
 
 
 def capture() -> Stack:

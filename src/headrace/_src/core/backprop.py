@@ -100,7 +100,7 @@ def _gradient_stack(record: Record) -> source.Stack:
     if type(record.stack) is source.GradientStack:  # A gradient's own gradient still belongs to the first op.
         return record.stack
     stack = source.GradientStack(forward_stack(record) or source.capture())
-    stack.label = _label(record)
+    stack.label, stack.forward = _label(record), record.name
     return stack
 
 

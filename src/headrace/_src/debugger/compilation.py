@@ -145,11 +145,11 @@ def interpreted_findings(executor: Any, lasting_only: bool = False, inner: bool 
                 reason = region.reason.replace(f"{op.type} runs", "it runs")
                 yield finding("unsupported", f"In {name}, {op.type} is interpreted because {reason}:", op.stack)
             continue
-        part = name if region.is_whole else f"In {name}, a run of {len(region.steps)} from {op.type} on"
+        part = name if region.is_whole else f"In {name}, the part from {op.type} to {region.steps[-1].op.type}"
         if None in region.variants.values():
             yield finding("failed", f"{part} is interpreted for some shapes, for which it did not compile:", op.stack)
         if region._light and not region.variants:
-            if not lasting_only:
+            if not lasting_only and any(step.op.type != "Identity" for step in region.steps):
                 yield finding("too_small", f"{part} is interpreted because it is too small to gain:", op.stack)
         elif len(keys) - len(region.variants) >= _SHAPES_TO_SUSPECT and (change := _nearest(region, keys[:1], keys[1])):
             text = f"{part} is interpreted because its shapes keep changing, and {warming}. At first {change[0]}:"

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from headrace._src.base import source
+from headrace._src.base.resident import Resident
 from headrace._src.core.cell import Cell
 from headrace._src.core.operation import Record
 from headrace._src.core.tensor import EagerTensor, Opaque
@@ -75,8 +76,10 @@ class History(Watcher):
         if results or not arrays or type(cell := arrays[0]) is not Cell:
             self._add(Made(op.type, stack=stack_of(op)), arrays, results)
             return
-        if type(cell.array) is np.ndarray and any(cell.array is x for x in arrays):
-            cell.array = cell.array.view()  # So that a read of the variable differs from the tensor it was given.
+        held = cell.array
+        if any(held is x for x in arrays):  # A read of the variable must differ from the tensor that it was given.
+            on_device = type(held) is Resident
+            cell.array = Resident(held.buffer, held.place, held.shape, held.dtype) if on_device else held.view()
         self._add(Made("assign", stack=stack_of(op), name=cell.name), arrays[1:], [cell.array])
 
     def enter(self, executor: Any, arrays: Sequence[Any]) -> None:

@@ -54,7 +54,8 @@ class Recorder:
             if x._key in watched or x._variable is not None and self._adopt(x):
                 wanted = True
         if wanted:
-            _note_caller(record)
+            if watchers or record.definition.name != "ReadVariableOp":  # A read's gradient cannot fail.
+                _note_caller(record)
             self.records.append(record)
             for y in record.outputs:
                 watched.add(y._key)

@@ -168,9 +168,13 @@ def _allowed(definition: OpDef, arg: Arg) -> Sequence[DType] | None:
     return (arg.fixed,) if arg.fixed else definition.allowed.get(arg.type)
 
 
+def _identifier(definition: OpDef) -> str:
+    return definition.name.replace(">", "_")  # A custom op's name may start with `Project>`.
+
+
 @functools.cache
 def _result_type(definition: OpDef) -> Any:
-    return collections.namedtuple(definition.name, [arg.name for arg in definition.outputs], rename=True)
+    return collections.namedtuple(_identifier(definition), [arg.name for arg in definition.outputs], rename=True)
 
 
 def _results(record: Record) -> Any:
@@ -302,7 +306,7 @@ def entry(definition: OpDef) -> Callable[..., Any]:
     """Generates `op(*inputs, *attrs, name=None)`. Inputs and attrs may be given by keyword."""
     args, attrs = definition.inputs, definition.attrs
     names = [arg.name for arg in args] + [attr.name for attr in attrs]
-    local = {name: name + "_" * keyword.iskeyword(name) for name in names}
+    local = {name: name + "_" * (keyword.iskeyword(name) or name == "name") for name in names}
     scope = {f"_{name}": value for name, value in _SCOPE.items()}
     scope.update(_definition=definition, _plans=definition.plans)
     plannable = bool(args and definition.outputs) and not (definition.host or definition.stateful)
@@ -333,12 +337,12 @@ def entry(definition: OpDef) -> Callable[..., Any]:
         scope[f"_default_{attr.name}"] = attr.default
         parameters.append(local[attr.name] + ("" if attr.default is REQUIRED else f"=_default_{attr.name}"))
     text = _ENTRY.format(
-        op=definition.name, parameters=", ".join([*parameters, "name=None"]), convert="\n".join(convert),
+        op=_identifier(definition), parameters=", ".join([*parameters, "name=None"]), convert="\n".join(convert),
         plannable=plannable, single=definition.single, keys=", ".join(key) + "," if key else "",
         arrays=", ".join(arrays), dynamic=", ".join(dynamic),
         inputs=", ".join(local[arg.name] for arg in args), attrs=", ".join(local[attr.name] for attr in attrs),
     )  # fmt: skip
     exec(compile(text, f"{__file__}:{definition.name}", "exec"), scope)
-    function: Any = scope[definition.name]
+    function: Any = scope[_identifier(definition)]
     function.__doc__ = definition.body.__doc__
     return function

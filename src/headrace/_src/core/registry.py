@@ -37,6 +37,7 @@ def _each(convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
 
 
 # An attr's annotation gives its normal form. Any other annotation (Graph, Array) is left as given.
+Bools = tuple[bool, ...]
 Ints = tuple[int, ...]
 Floats = tuple[float, ...]
 Strings = tuple[str, ...]
@@ -48,8 +49,8 @@ _ATTR_FORMS: dict[str, Callable[[Any], Any]] = {
     "bytes": lambda value: value.encode() if isinstance(value, str) else value,
 }  # fmt: skip
 for _plural, _singular in zip(
-    ("Ints", "Floats", "Strings", "ByteStrings", "DTypes", "Shapes"),
-    ("int", "float", "str", "bytes", "DType", "Shape"),
+    ("Bools", "Ints", "Floats", "Strings", "ByteStrings", "DTypes", "Shapes"),
+    ("bool", "int", "float", "str", "bytes", "DType", "Shape"),
 ):
     _ATTR_FORMS[_plural] = _each(_ATTR_FORMS[_singular])
 

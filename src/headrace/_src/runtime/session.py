@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from headrace._src.base import dtypes, errors
 from headrace._src.base.tensor_shape import TensorShape
 from headrace._src.core.cell import Cell
@@ -97,6 +99,16 @@ class Resources:
         graph: Any = SimpleNamespace(inputs=inputs, schedule=self._schedule(rest, inputs, outputs, rest))
         executor = Executor(graph, [self._own(op).compute(())[0] for op in handles])
         return Part(executor, outputs, _may_keep(rest, feeds))
+
+    def compute(self, op: Operation, arrays: Sequence[Any]) -> list[Any]:
+        """Interprets one op on this session's state."""
+        with self._lock:
+            own = self._own(op)
+        try:
+            with np.errstate(all="ignore"):
+                return own.compute(arrays)
+        except Exception as error:
+            raise own.explain(error, arrays) from None
 
     def _schedule(self, *arguments: Any) -> Schedule:
         schedule = Schedule(*arguments)

@@ -16,6 +16,7 @@ _REPEATED = 1 << 20  # A constant with this many copies of one value stores it o
 _REFERENCE = 100  # What a reference type adds to its element type's number.
 _FIELDS = {"bool": "b", "int": "i", "float": "f", "str": "s", "bytes": "s", "DType": "type", "Shape": "shape"}
 _LISTS = {
+    "Bools": "bool",
     "Ints": "int",
     "Floats": "float",
     "Strings": "str",
@@ -93,6 +94,11 @@ def encode(target: Any, kind: str, value: Any) -> None:
     if kind in _LISTS:
         target.list.SetInParent()
         getattr(target.list, _FIELDS[_LISTS[kind]]).extend([_stored(_LISTS[kind], x) for x in value])
+    elif kind == "Array":
+        encode_array(target, value, dtypes.from_numpy(value.dtype))
+    elif kind == "Arrays":
+        target.list.SetInParent()
+        target.list.tensor.extend(array_to_proto(x, dtypes.from_numpy(x.dtype)) for x in value)
     elif kind == "Shape":
         target.shape.CopyFrom(shape_to_proto(value))
     else:

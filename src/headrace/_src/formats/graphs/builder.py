@@ -125,8 +125,11 @@ class Builder:
         if node.prepared is None:
             definition = find_op(op or node.op)
             if definition is None:
-                raise NotImplementedError(f"headrace does not have the op {node.op}")
-            node.prepared = definition, *_prepare(definition, node, len(inputs), changed)
+                raise NotImplementedError(
+                    f"headrace does not have the op {node.op}. If it is a custom op, import its module or load its "
+                    "library before loading the model."
+                )
+            node.prepared = definition, *prepare(definition, node, len(inputs), changed)
         definition, counts, attrs, types = node.prepared
         inputs = list(map(self.read, inputs)) if self.notes else inputs
         self.expect(inputs, types)
@@ -227,7 +230,7 @@ class Builder:
         return builder.value(capture[1])
 
 
-def _prepare(definition: OpDef, node: Node, given: int, changed: dict[str, Any]) -> tuple[Any, ...]:
+def prepare(definition: OpDef, node: Node, given: int, changed: dict[str, Any]) -> tuple[Any, ...]:
     """The lengths of a node's list inputs, its attrs in normal form, and the dtypes that its inputs should have."""
     stored = {name: value for name, value in node.attr.items() if not name.startswith("_")}
     arguments = definition.inputs

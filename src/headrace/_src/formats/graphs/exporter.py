@@ -128,8 +128,10 @@ class Writer:
                 node.attr[argument.type].type = int((given[0] if argument.count else given).dtype)
         for name, kind, _ in definition.attrs:
             value = values[name]
-            if kind == "Array":
+            if op.type == "Const" and kind == "Array":
                 attrs.encode_array(node.attr[name], value, op.outputs[0].dtype)
+            elif kind in ("Array", "Arrays"):
+                attrs.encode(node.attr[name], kind, value)
             elif kind == "Graph" and isinstance(value, tuple):
                 for graph in value:
                     node.attr[name].list.func.add(name=self.function(graph))
@@ -295,6 +297,8 @@ def node_def(op: Operation) -> Any:
 
 
 def op_def(definition: OpDef) -> Any:
+    if hasattr(definition, "proto"):  # It was defined by one.
+        return messages.OpDef.FromString(definition.proto.SerializeToString())
     proto = messages.OpDef(name=definition.name, is_stateful=definition.stateful)
     given = {attr.name: attr for attr in definition.attrs}
     kinds = {}
@@ -307,7 +311,8 @@ def op_def(definition: OpDef) -> Any:
     for name, kind in (kinds | {name: attr.kind for name, attr in given.items()}).items():
         attr = proto.attr.add(name=name, type="list(func)" if name == "branches" else attrs.type_name(kind))
         default = given[name].default if name in given else REQUIRED
-        if default is not REQUIRED and attrs.can_encode(kind) and (default is not None or kind == "Shape"):
+        storable = attrs.can_encode(kind) or kind == "Array"
+        if default is not REQUIRED and storable and (default is not None or kind == "Shape"):
             attrs.encode(attr.default_value, kind, default)
         if name in definition.allowed:
             attrs.encode(attr.allowed_values, "DTypes", definition.allowed[name])

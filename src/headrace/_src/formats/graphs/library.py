@@ -46,8 +46,12 @@ class Function(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def find_op(name: str) -> registry.OpDef | None:
+def _built_in(name: str) -> registry.OpDef | None:
     return registry.find(name) if name.isidentifier() else None
+
+
+def find_op(name: str) -> registry.OpDef | None:
+    return registry.OPS.get(name) or _built_in(name)  # A custom op may be defined after a search for it failed.
 
 
 def called_by(attrs: Any) -> Iterator[str]:

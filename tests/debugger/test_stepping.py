@@ -134,7 +134,8 @@ def test_the_command_answers_each_question(tmp_path):
     assert done.returncode == 1 and "finished" not in done.stdout
     for words in (
         'graph op "Log": 1 NaN', 'train.py", line 10', "the variable 'spare:0', is None because the target is not",
-        "`rate` changed from the Python float 0.25 to the Python float 0.5", "PyFunc is interpreted because it runs in Python",
+        "`rate` changed from the Python float 0.25 to the Python float 0.5",
+        "PyFunc is interpreted because it runs in Python",
     ):  # fmt: skip
         assert words in done.stderr
 

@@ -4,6 +4,7 @@ import math
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -37,16 +38,13 @@ def build(path, folder, *options):
 def compile_and_run(folder, source, target=HERE, stdin=b"", flags=()):
     """The program is static and gets no environment, so it cannot be using Python."""
     (folder / "main.c").write_text(source)
-    compiler = "gcc" if target == HERE else f"{target.replace('-', '_')}-linux-gnu-gcc"
+    machine = target.replace("-", "_")
+    compiler = "gcc" if target == HERE else f"{machine}-linux-gnu-gcc"
     objects = map(str, sorted(folder.glob("*.o")))
     subprocess.run(
         [compiler, "-static", *STRICT, *flags, "main.c", *objects, "-lm", "-o", "main"], cwd=folder, check=True
     )
-    emulator = (
-        []
-        if target == HERE
-        else [f"/usr/bin/qemu-{target.replace('-', '_')}", "-cpu", "max" * (target != "riscv64") or "rv64"]
-    )
+    emulator = [] if target == HERE else [shutil.which(f"qemu-{machine}")]
     return subprocess.run(
         [*emulator, "./main"], cwd=folder, input=stdin, env={}, stdout=subprocess.PIPE, check=True
     ).stdout
@@ -210,7 +208,8 @@ def test_state_checks_threads_and_two_models(tmp_path):
           for (int i = 0; i < 3; i++) {
             float before[2] = {0, 0};
             int status = a_run(&places[i], before, &state, small);
-            printf("%g %g %d %s\n", status ? 0 : before[1], state.var_total[1], (int)state.var_variable_2[0], a_message(status));
+            printf("%g %g ", status ? 0 : before[1], state.var_total[1]);
+            printf("%d %s\n", (int)state.var_variable_2[0], a_message(status));
           }
           puts(a_message(a_run(places, 0, &state, small)));
           for (int i = 0; i < B_INPUT_X_SIZE; i++) x[i] = i % 7 - 3;
@@ -250,7 +249,7 @@ def test_a_frozen_graph_cut_past_its_host_ops(tmp_path, text):
         (["--constant", "loud=maybe"], "JSON"), (["--target", "mips"], "no target 'mips'"),
         (["--cpu", "z80"], "no processor 'z80'"), (["--name", "a-b"], "must be a letter"),
         (["--signature", "s"], "no signatures"), (["--output", "text"], "'text' is string"),
-        (["--input", "x=-1,3"], "NAME=SIZE"),
+        (["--input", "x=-1,3"], "NAME=SIZE"), (["--batch", "9" * 20], "elements"),
     ],
 )  # fmt: skip
 def test_what_is_refused(tmp_path, capsys, options, message):
@@ -270,7 +269,9 @@ def test_names_stay_text(tmp_path):
     source = """
         #include <stdio.h>
         #include "model.h"
-        int main(void) { return fputs(MODEL_OUTPUT_A_NAME MODEL_OUTPUT_ERROR_NAME MODEL_OUTPUT_TENSOR_NAME, stdout) < 0; }
+        int main(void) {
+          return fputs(MODEL_OUTPUT_A_NAME MODEL_OUTPUT_ERROR_NAME MODEL_OUTPUT_TENSOR_NAME, stdout) < 0;
+        }
     """
     assert compile_and_run(tmp_path, source, flags=["-std=c99"]).decode() == names[1] + names[0] + names[4]
     (tmp_path / "user.cc").write_text('#include "model.h"\nint main() { return !model_message(0); }\n')
@@ -283,7 +284,8 @@ def test_names_stay_text(tmp_path):
 def test_a_model_with_a_custom_op(tmp_path):
     saving = (
         "import headrace as tf, custom_op; module = tf.Module(); f = tf.function(custom_op.rms_norm);"
-        "tf.saved_model.save(module, 'saved', f.get_concrete_function(tf.TensorSpec([2], name='a'), tf.TensorSpec([2], name='b')))"
+        "specs = [tf.TensorSpec([2], name=name) for name in 'ab'];"
+        "tf.saved_model.save(module, 'saved', f.get_concrete_function(*specs))"
     )
     subprocess.run([sys.executable, "-Bc", saving], cwd=tmp_path, env=os.environ | {"PYTHONPATH": EXAMPLES}, check=True)
     command = [sys.executable, "-m", "headrace", "build", "model", "saved"]
@@ -303,7 +305,7 @@ def test_the_example(tmp_path):
     assert "NaN" in run("nan", "0").stderr
 
 
-@pytest.mark.parametrize("target", [HERE, "aarch64"])
+@pytest.mark.parametrize("target", ["x86-64", "aarch64", "riscv64"])
 def test_a_quantised_tflite_file(tmp_path, target):
     kernel, matrix, x = floats(3, 3, 3, 20), floats(20, 10), floats(1, 8, 8, 3) * 8
 

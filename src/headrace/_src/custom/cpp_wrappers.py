@@ -84,10 +84,10 @@ def _function(wrapped: Wrapped) -> list[str]:
     parameters += [_attr(definition, names[attr.name], attr) for attr in attrs]
     lines, result = [], _type(outputs[0]) if outputs else "void"
     if len(outputs) > 1:
-        result, fields = f"{definition.name}Outputs", distinct((x.name for x in outputs), _RESERVED)
+        result, fields = f"{wrapped.identifier}Outputs", distinct((x.name for x in outputs), _RESERVED)
         lines += [f"struct {result} {{", *(f"  {_type(x)} {field};" for x, field in zip(outputs, fields)), "};"]
     summary = re.sub(r"[^ -~]|\\|\?(?=\?)", " ", wrapped.summary).rstrip()
-    lines += [f"// {summary}", f"inline {result} {definition.name}(", "    " + ",\n    ".join(parameters) + ") {"]
+    lines += [f"// {summary}", f"inline {result} {wrapped.identifier}(", "    " + ",\n    ".join(parameters) + ") {"]
     lines.append(f'  ::headrace::detail::Call call(context, "{definition.name}");')
     lines += [f"  call.Input({names[x.name]});" for x in inputs]
     lines += [f'  call.Attr("{attr.name}", {names[attr.name]});' for attr in attrs]
@@ -97,7 +97,7 @@ def _function(wrapped: Wrapped) -> list[str]:
     lines += [f"  return {taken[0] if len(taken) == 1 else '{' + ', '.join(taken) + '}'};"] if taken else []
     lines = ["namespace internal {", *lines, "}", "}  // namespace internal"] if wrapped.hidden else [*lines, "}"]
     # Each op has a guard of its own, so that headers whose lists overlap can be used together.
-    guard = f"HEADRACE_OP_{'internal_' * wrapped.hidden}{definition.name}"
+    guard = f"HEADRACE_OP_{'internal_' * wrapped.hidden}{wrapped.identifier}"
     return [f"#ifndef {guard}", f"#define {guard}", *lines, "#endif", ""]
 
 

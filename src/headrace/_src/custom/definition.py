@@ -97,7 +97,7 @@ class Definition(OpDef):
     def _result(self, found: Any, dtype: dtypes.DType, shape: Any) -> Any:
         if not isinstance(found, (Array, np.ndarray, np.generic, bytes)):
             raise self.fault("body", self.user_body, f"must return arrays, but returned {type(found).__name__}")
-        value = found._value if isinstance(found, Array) else found
+        value: Any = found._value if isinstance(found, Array) else found
         if dtype is dtypes.string or not isinstance(found, Array):  # A copy, since the body may keep its array.
             value = np.array(value, object if np.asarray(value).dtype.kind == "S" else None)
         if value.dtype != dtype.numpy:

@@ -22,6 +22,7 @@ import collections.abc as _abc
 import typing as _typing
 
 import headrace as _tf
+import headrace.raw_ops as _raw
 
 _Input: _typing.TypeAlias = _typing.Any  # A tensor, a variable, an array, or numbers that convert to one.
 _Shape: _typing.TypeAlias = "_tf.TensorShape | _abc.Sequence[int | None] | None"
@@ -34,7 +35,7 @@ _LISTS |= {"DTypes": "DType", "Shapes": "Shape", "Arrays": "Array"}
 _TYPES |= {plural: f"_abc.Sequence[{_TYPES[singular]}]" for plural, singular in _LISTS.items()}
 # The built-in names that annotations and defaults use, and what the module has already.
 _RESERVED = (*keyword.kwlist, "bool", "int", "float", "str", "bytes", "list", "hasattr", "annotations")
-_OWN = ("_abc", "_typing", "_tf", "_os", "_runpy")
+_OWN = ("_abc", "_typing", "_tf", "_raw", "_os", "_runpy")
 
 
 def snake_case(name: str) -> str:
@@ -69,14 +70,17 @@ def _function(wrapped: Wrapped, name: str) -> list[str]:
         for x, arg in zip(keywords, definition.inputs)
     ]
     parameters += map(_attr, keywords[len(definition.inputs) :], definition.attrs)
-    call = f"_tf.raw_ops.{definition.name}({', '.join(f'{x}={x}' for x in (*keywords, 'name'))})"
+    raw = f"_raw.{definition.name}" if definition.name.isidentifier() else f"_raw.__getattr__({definition.name!r})"
+    call = f"{raw}({', '.join(f'{x}={x}' for x in (*keywords, 'name'))})"
     result = _output(outputs[0]) if outputs else "_tf.Operation | None"
     if len(outputs) > 1:
-        result = f"{'_' * wrapped.hidden}{definition.name}Outputs"
+        result = f"{'_' * wrapped.hidden}{wrapped.identifier}Outputs"
         fields = distinct((x.name.lstrip("_") for x in outputs), _RESERVED)
         lines += ["", "", f"class {result}(_typing.NamedTuple):"]
         for field, x in zip(fields, outputs):
-            lines.append(f"    {field}: {_output(x)}" + "  # type: ignore[assignment]" * hasattr(tuple, field))
+            lines.append(
+                f"    {field}: {_output(x)}" + "  # type: ignore[assignment, unused-ignore]" * hasattr(tuple, field)
+            )
         call = f"{result}(*{call})"
     else:
         call = f"_typing.cast({result!r}, {call})"
@@ -90,10 +94,10 @@ def write(ops: Sequence[Wrapped], library: str | None) -> str:
     lines = [_HEAD]
     if library is not None and library.endswith(".py"):
         lines += [_PATH.format("import runpy as _runpy\n", library)]
-        lines += [f"if not hasattr(_tf.raw_ops, {ops[0].definition.name!r}):\n    _runpy.run_path(_LIBRARY)\n"]
+        lines += [f"if not hasattr(_raw, {ops[0].definition.name!r}):\n    _runpy.run_path(_LIBRARY)\n"]
     elif library is not None:
         lines += [_PATH.format("", library), "_tf.load_op_library(_LIBRARY)\n"]
-    names = distinct(("_" * x.hidden + snake_case(x.definition.name) for x in ops), (*_RESERVED, *_OWN))
+    names = distinct(("_" * x.hidden + snake_case(x.identifier) for x in ops), (*_RESERVED, *_OWN))
     lines = [
         "".join(lines),
         "__all__: list[str] = [",

@@ -19,6 +19,11 @@ class Wrapped(NamedTuple):
     hidden: bool
 
     @property
+    def identifier(self) -> str:
+        """The name of an op from a library may have a namespace, as in `Addons>Resample`."""
+        return self.definition.name.replace(">", "_")
+
+    @property
     def keywords(self) -> list[str]:
         """What `tf.raw_ops` calls each input and then each attr."""
         return list(inspect.signature(raw_op(self.definition.name)).parameters)[:-1]

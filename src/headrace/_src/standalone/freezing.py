@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace._src.base import errors
+from headrace._src.base.dtypes import DType
+from headrace._src.base.tensor_shape import is_known
 from headrace._src.compiler.expand import EXPAND
 from headrace._src.compiler.prune import prune
 from headrace._src.compiler.simplify import Rules
@@ -18,6 +20,7 @@ from headrace._src.core.cell import UPDATING, Cell
 from headrace._src.core.graph import localize
 from headrace._src.core.operation import Operation
 from headrace._src.core.tensor import Opaque
+from headrace._src.ops.shapes import show
 from headrace._src.prims.ir import SMALL, Block, NotStatic, Value, lift
 from headrace._src.runtime import control, stacked
 from headrace._src.runtime.interpreter import Schedule, Step, schedule_of
@@ -94,7 +97,7 @@ def _within(op: Operation) -> Iterator[Operation]:
             yield from _within(step.op)
 
 
-def _refusal(problems: dict[Operation, str]) -> Exception:
+def _refusal(problems: dict[Operation, str]) -> list[str]:
     groups = collections.defaultdict(list)
     for op, reason in problems.items():
         groups[op.type.removesuffix("Unavailable"), reason].append(op.name)
@@ -102,7 +105,23 @@ def _refusal(problems: dict[Operation, str]) -> Exception:
         f"  {kind}: {reason} (node {names[0]!r}{f' and {len(names) - 1} more' * (len(names) > 1)})"
         for (kind, reason), names in sorted(groups.items())
     ]
-    return NotImplementedError("\n".join(["The model has ops that cannot run without Python:", *lines]))
+    return ["The model has ops that cannot run without Python:", *lines] if lines else []
+
+
+def _passable(dtype: DType) -> bool:
+    return dtype.is_numpy_compatible and is_native(np.dtype(dtype.numpy))
+
+
+def _bad_ends(model: Model) -> list[str]:
+    inputs = [port for port in model.inputs if port.value is None]
+    kinds = {port.name: port.dtype for port in inputs} | {name: y.dtype for name, y in model.outputs.items()}
+    odd = ", ".join(f"{name!r} is {dtype.name}" for name, dtype in kinds.items() if not _passable(dtype))
+    lines = [f"A built model takes and gives real numbers and bools, but {odd}."] if odd else []
+    for name, dtype, shape, *_ in inputs:
+        if _passable(dtype) and not is_known(shape):
+            example = "SIZE,SIZE,..." if shape is None else ",".join("SIZE" if n is None else str(n) for n in shape)
+            lines.append(f"The input {name!r} has shape {show(shape)}. Fix it with --input {name}={example}")
+    return lines
 
 
 def _why_host(op: Operation) -> str:
@@ -115,8 +134,8 @@ def _why_host(op: Operation) -> str:
     return "a host op"
 
 
-def _lower(trace: _Freezing, schedule: Schedule, inputs: list[Any]) -> list[Any]:
-    """Carries on past an op that cannot be compiled, so as to name them all."""
+def _lower(trace: _Freezing, schedule: Schedule, inputs: list[Any]) -> tuple[list[Any], list[str]]:
+    """Returns the outputs, and lines that name the ops that cannot be compiled. It goes on, so as to name them all."""
     values = [*inputs, *schedule.initial[len(inputs) :]]
     problems: dict[Operation, str] = {}
     for step in schedule.steps:
@@ -136,9 +155,7 @@ def _lower(trace: _Freezing, schedule: Schedule, inputs: list[Any]) -> list[Any]
             problems |= hosts or ({step.op: reason} if reason else {})
         for slot, result in zip(step.outputs, results or [_NOT_KNOWN] * len(step.outputs)):
             values[slot] = result
-    if problems:
-        raise _refusal(problems)
-    return [values[slot] for slot in schedule.outputs]
+    return [values[slot] for slot in schedule.outputs], _refusal(problems)
 
 
 def _state_name(cell: Cell) -> str:
@@ -146,7 +163,7 @@ def _state_name(cell: Cell) -> str:
 
 
 def freeze(model: Model, winograd: bool) -> Frozen:
-    """Raises NotImplementedError, with every reason, for a model that needs Python."""
+    """Raises NotImplementedError, with every reason, for a model that needs Python or has a shape left open."""
     graph, inputs = model.graph, [port for port in model.inputs if port.value is None]
     effects = [op for op in graph.operations if op.has_effects]
     schedule = Schedule(graph.operations, graph.inputs, list(model.outputs.values()), effects)
@@ -156,15 +173,13 @@ def freeze(model: Model, winograd: bool) -> Frozen:
     while True:  # A variable that changes may lead to branches in which others do.
         with _Freezing(changing, winograd) as trace, np.errstate(all="ignore"):
             arguments = [_argument(trace, port) for port in model.inputs]
-            results = _lower(trace, schedule, [*arguments, *captured])
+            results, problems = _lower(trace, schedule, [*arguments, *captured])
+            if problems := problems + _bad_ends(model):
+                raise NotImplementedError("\n".join(problems))
             written = [cell for cell, x in trace.cells.items() if x is not trace.opened[cell]]
             if more := [cell for cell in written if cell not in changing]:
                 changing += more
                 continue
-            ends = [*inputs, *(Port(name, y.dtype, ()) for name, y in model.outputs.items())]
-            if odd := [x for x in ends if not (x.dtype.is_numpy_compatible and is_native(np.dtype(x.dtype.numpy)))]:
-                listed = ", ".join(f"{x.name!r} is {x.dtype.name}" for x in odd)
-                raise NotImplementedError(f"A built model takes and gives real numbers and bools, but {listed}.")
             block, cells = trace.root, [cell for cell in changing if cell in trace.cells]
             block.params = [x for x in arguments if type(x) is Value] + [trace.opened[cell] for cell in cells]
             block.results = [lift(y) for y in (*results, *(trace.cells[cell] for cell in cells))]
@@ -180,5 +195,5 @@ def freeze(model: Model, winograd: bool) -> Frozen:
 def _argument(trace: _Freezing, port: Port) -> Any:
     if port.value is not None:
         return port.value
-    usable = port.dtype.is_numpy_compatible
+    usable = port.dtype.is_numpy_compatible and is_known(port.shape)
     return trace.param(port.shape, np.dtype(port.dtype.numpy)) if usable else _NOT_KNOWN

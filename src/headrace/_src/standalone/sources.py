@@ -1,8 +1,9 @@
-"""Reads a SavedModel, a frozen graph or a `.tflite` file as one function whose inputs have fixed shapes."""
+"""Reads a SavedModel, a frozen graph or a `.tflite` file as one function, with the inputs and outputs chosen."""
 
 from __future__ import annotations
 
 import json
+import math
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ import numpy as np
 
 from headrace._src.base import files
 from headrace._src.base.dtypes import DType
-from headrace._src.base.tensor_shape import Shape, compatible
+from headrace._src.base.tensor_shape import Shape, compatible, is_known
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.graph import FuncGraph, building
 from headrace._src.formats.graphs import importer, legacy
@@ -24,6 +25,7 @@ from headrace._src.ops.shapes import show
 from headrace._src.prims.ir import Dims
 from headrace._src.protos.graph import GraphDef
 
+_MAX_ELEMENTS = 1 << 40
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _NOT_RESULTS = (*_PLACEHOLDERS, "PlaceholderWithDefault", "Const", "NoOp", "Assert")
 
@@ -45,7 +47,7 @@ class Port(NamedTuple):
 
     name: str
     dtype: DType
-    shape: Dims
+    shape: Any  # An input's may be partly unknown, until `freeze` has accepted it.
     value: Any = None
     grid: tuple[float, int] | None = None  # A quantised tensor's scale and zero point.
 
@@ -104,13 +106,9 @@ def _input(name: str, dtype: DType, declared: Shape, choices: Choices) -> Port:
         raise ValueError(f"The input {name!r} has shape {show(declared)}, so it cannot be {show(shape)}.")
     if shape is None:
         shape = (choices.batch or 1, *declared[1:]) if declared and declared[0] is None else declared
-    if shape is None or None in shape:
-        example = "SIZE,SIZE,..." if shape is None else ",".join(str(size or "SIZE") for size in shape)
-        raise ValueError(
-            f"The input {name!r} has shape {show(declared)}, and a built model's shapes are fixed. "
-            f"Give it with --input {name}={example}"
-        )
-    return Port(name, dtype, tuple(shape))
+    if is_known(shape) and math.prod(shape) > _MAX_ELEMENTS:
+        raise ValueError(f"The input {name!r} cannot have shape {show(shape)}: that is over 2**40 elements.")
+    return Port(name, dtype, shape)
 
 
 def _inputs(declared: Mapping[str, tuple[DType, Shape]], choices: Choices) -> list[Port]:
@@ -166,7 +164,9 @@ def _lite(path: str, choices: Choices) -> Model:
     # The file has a size for every dimension, and any of them may be resized.
     _check_names([*choices.inputs, *choices.constants], names, "input")
     shapes = {name: x._dims for name, x in zip(names, graph.arguments)}
-    resized = {name: (choices.batch, *shape[1:]) for name, shape in shapes.items() if choices.batch and shape}
+    resized: dict[str, Any] = {
+        name: (choices.batch, *shape[1:]) for name, shape in shapes.items() if choices.batch and shape
+    }
     resized |= {name: shape for name, shape in choices.inputs.items() if shape is not None}
     if resized:
         graph, names, results = lite_graph.function(stored, key, resized)

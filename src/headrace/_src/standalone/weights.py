@@ -74,7 +74,7 @@ class Prepared:
     def _pack(self) -> list[tuple[Code, dict[Any, Buffer]]]:
         """Packs first the weights that grow least. The others are packed by their kernels, at each run."""
         layouts: dict[Value, dict[Any, list[Action]]] = collections.defaultdict(dict)
-        others = set()
+        others: set[int] = set()
         for action in self.plan.actions:
             kernel, weights = action.subject, None
             if action.kind == "run" and isinstance(kernel, Kernel) and kernel.product:

@@ -12,6 +12,8 @@ from headrace._src.base.tensor_shape import is_known
 from headrace._src.lite.converter.builder import RULES, Call, current, emit, index, rule, sizes, t
 from headrace._src.lite.converter.graph import Node, Unsupported, Value, constant
 
+_CENTERED = {"half_pixel_centers": True}  # Options that only `_enlarged` gives in just this form.
+
 
 @rule("Identity Snapshot DeepCopy GuaranteeConst StopGradient PreventGradient EnsureShape CheckNumerics Print")
 @rule("CheckNumericsV2 PlaceholderWithDefault")
@@ -60,6 +62,25 @@ def _spelled(dims: Any) -> list[int] | None:
     return [-1 if size is None else size for size in dims]
 
 
+def _enlarged(spread: Value, dims: Any) -> Value | None:
+    """Repeating an image's rows or columns is a resize, which unlike a repeat needs no fifth axis."""
+    if not _made_by(spread, "BROADCAST_TO", "TILE") or not _made_by(opened := spread.node.inputs[0], "RESHAPE"):
+        return None
+    x, multiples = opened.node.inputs[0], spread.node.inputs[1].array
+    if x.dtype is not dtypes.float32 or len(x._dims or ()) != 4 or None in x.dims[1:] or len(spread._dims or ()) != 5:
+        return None
+    if spread.node.code == "TILE" and (multiples is None or multiples[0] != 1):
+        return None
+    for axis in (1, 2):
+        head, times, tail = x.dims[: axis + 1], spread.dims[axis + 1] or 0, x.dims[axis + 1 :]
+        steps = [(*head, 1, *tail), (*head, times, *tail), (*head[:-1], head[-1] * times, *tail)]
+        if times and [opened._dims, spread._dims, dims] == steps:
+            if _made_by(x, "RESIZE_NEAREST_NEIGHBOR") and x.node.options == _CENTERED:
+                x = x.node.inputs[0]
+            return emit("RESIZE_NEAREST_NEIGHBOR", [x, dims[1:3]], x.dtype, dims, **_CENTERED)
+    return None
+
+
 @rule("Reshape ExpandDims Squeeze")
 def _reshape(c: Call, x: Value, *rest: Value) -> Any:
     dims = c.outputs[0]._dims
@@ -68,6 +89,8 @@ def _reshape(c: Call, x: Value, *rest: Value) -> Any:
         return c.emit("EXPAND_DIMS", x, index(rest[0]))
     if shape is None and c.type == "Squeeze":
         return c.emit("SQUEEZE", x, squeeze_dims=list(c["squeeze_dims"]))
+    if enlarged := _enlarged(x, dims):
+        return enlarged
     while x._dims != dims and _made_by(x, "RESHAPE", "SQUEEZE", "EXPAND_DIMS"):
         x = x.node.inputs[0]
     if shape is not None and x._dims == dims:
@@ -283,6 +306,15 @@ def _sorted_segments(c: Call, x: Value, ids: Value) -> Value:
     if kind == "Mean":
         return t.Div(y, t.Cast(t.Maximum(members, 1), DstT=x.dtype))
     return t.SelectV2(members > 0, y, zero(x.dtype))
+
+
+@rule("BroadcastGradientArgs")
+def _summed_axes(c: Call, a: Value, b: Value) -> list[Value]:
+    if a.dims[0] is None or b.dims[0] is None:
+        raise Unsupported("the rank of an input is unknown")
+    rank = max(a.dims[0], b.dims[0])
+    padded = [t.ConcatV2([np.ones(rank - x.dims[0]), x], 0) for x in (a, b)]
+    return [t.Cast(t.Reshape(t.Where(t.Equal(x, 1)), [-1]), DstT=c.dtype) for x in padded]
 
 
 @rule("SparseToDense")

@@ -83,7 +83,9 @@ def rule(names: str) -> Callable[[Any], Any]:
 class Builder:
     """One attempt to convert a model. `written` holds the variables that are known to change."""
 
-    def __init__(self, written: set[Any], lower: Callable[..., Any], foreign: Callable[..., Any], builtins: bool):
+    def __init__(
+        self, written: set[Any], lower: Callable[..., Any], foreign: Callable[..., Any], builtins: bool
+    ) -> None:
         self.written, self.builtins = written, builtins
         self.lower = lower  # Converts a call that has no rule, by way of primitives.
         self.foreign = foreign  # Makes the node that stands for a call with no builtin form.

@@ -33,7 +33,6 @@ class _Fusion:
         self.function = function
         self.uses = function.use_counts()
         self.makers = {y: node for node in function.nodes for y in node.outputs}
-        self.enlargements: set[Node] = set()
 
     def run(self) -> bool:
         kept, changed = [], False
@@ -42,7 +41,7 @@ class _Fusion:
                 if self._affine(node) or self._activation(node):
                     changed = True
                     continue
-                changed |= self._padding(node) or self._dilation(node) or self._prelu(node) or self._enlargement(node)
+                changed |= self._padding(node) or self._dilation(node) or self._prelu(node)
             kept.append(node)
         self.function.nodes = kept
         return changed
@@ -150,28 +149,6 @@ class _Fusion:
             return False
         node.code, node.inputs = "PRELU", [x, constant(np.atleast_1d(-slope.array), name=slope.name)]
         return True
-
-    def _enlargement(self, node: Node) -> bool:
-        """Repeating an image's rows or columns is a resize, which unlike a repeat needs no fifth axis."""
-        spread = node.code == "RESHAPE" and self.makers.get(node.inputs[0])
-        opened = spread and spread.code in ("BROADCAST_TO", "TILE") and self.makers.get(spread.inputs[0])
-        if not opened or opened.code not in _RESHAPES:
-            return False
-        x, shapes = opened.inputs[0], [each.outputs[0]._dims for each in (opened, spread, node)]
-        if len(x._dims or ()) != 4 or None in x.dims[1:] or None in shapes or len(shapes[1]) != 5:
-            return False
-        if spread.code == "TILE" and (spread.inputs[1].array is None or spread.inputs[1].fixed[0] != 1):
-            return False
-        for axis in (1, 2):
-            head, times, tail = x.dims[: axis + 1], shapes[1][axis + 1] or 0, x.dims[axis + 1 :]
-            if times and shapes == [(*head, 1, *tail), (*head, times, *tail), (*head[:-1], head[-1] * times, *tail)]:
-                earlier = self.makers.get(x)
-                x = earlier.inputs[0] if earlier and earlier in self.enlargements else x
-                node.code, node.inputs = "RESIZE_NEAREST_NEIGHBOR", [x, constant(shapes[2][1:3])]
-                node.options = {"half_pixel_centers": True}
-                self.enlargements.add(node)
-                return True
-        return False
 
 
 def _by_channel(array: np.ndarray, dims: Any, channels: int | None) -> np.ndarray | None:

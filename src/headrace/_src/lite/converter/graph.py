@@ -24,6 +24,10 @@ class Unsupported(Exception):
     """An op has no form in builtin operators. The message says why, if there is more to say."""
 
 
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 class Value:
     """A tensor. It has the fields that the ops' shape rules read. Its operators apply ops."""
 

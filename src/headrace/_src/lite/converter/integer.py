@@ -12,104 +12,29 @@ from headrace._src.base.dtypes import DType
 from headrace._src.lite.converter import weights
 from headrace._src.lite.converter.calibration import Ranges, widened
 from headrace._src.lite.converter.fusion import LINEAR
-from headrace._src.lite.converter.graph import Function, Node, Value, constant
+from headrace._src.lite.converter.graph import Function, Node, Value, constant, words
 from headrace._src.lite.converter.weights import is_weight, retyped
 from headrace._src.lite.model import Quantization
 
 # Operators whose inputs and outputs all share one scale and zero point.
-_SAME = frozenset(
-    [
-        "RESHAPE",
-        "SQUEEZE",
-        "EXPAND_DIMS",
-        "TRANSPOSE",
-        "GATHER",
-        "GATHER_ND",
-        "SLICE",
-        "STRIDED_SLICE",
-        "SPLIT",
-        "SPLIT_V",
-        "UNPACK",
-        "PACK",
-        "CONCATENATION",
-        "PAD",
-        "PADV2",
-        "MIRROR_PAD",
-        "TILE",
-        "BROADCAST_TO",
-        "REVERSE_V2",
-        "MAX_POOL_2D",
-        "AVERAGE_POOL_2D",
-        "RESIZE_BILINEAR",
-        "RESIZE_NEAREST_NEIGHBOR",
-        "SPACE_TO_DEPTH",
-        "DEPTH_TO_SPACE",
-        "SPACE_TO_BATCH_ND",
-        "BATCH_TO_SPACE_ND",
-        "MAXIMUM",
-        "MINIMUM",
-        "REDUCE_MAX",
-        "REDUCE_MIN",
-        "SELECT_V2",
-        "TOPK_V2",
-        "FILL",
-        "DYNAMIC_UPDATE_SLICE",
-    ]
+_SAME = words(
+    """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE GATHER GATHER_ND SLICE STRIDED_SLICE SPLIT SPLIT_V UNPACK PACK
+    CONCATENATION PAD PADV2 MIRROR_PAD TILE BROADCAST_TO REVERSE_V2 MAX_POOL_2D AVERAGE_POOL_2D RESIZE_BILINEAR
+    RESIZE_NEAREST_NEIGHBOR SPACE_TO_DEPTH DEPTH_TO_SPACE SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND MAXIMUM MINIMUM
+    REDUCE_MAX REDUCE_MIN SELECT_V2 TOPK_V2 FILL DYNAMIC_UPDATE_SLICE"""
 )
-_FREE = frozenset(
-    [
-        "CONV_2D",
-        "DEPTHWISE_CONV_2D",
-        "FULLY_CONNECTED",
-        "TRANSPOSE_CONV",
-        "BATCH_MATMUL",
-        "ADD",
-        "SUB",
-        "MUL",
-        "MEAN",
-        "SUM",
-        "ABS",
-        "RSQRT",
-        "SQRT",
-        "EXP",
-        "LOG",
-        "GELU",
-        "ELU",
-        "HARD_SWISH",
-        "RELU",
-        "RELU6",
-        "RELU_N1_TO_1",
-        "LEAKY_RELU",
-        "PRELU",
-        "SQUARED_DIFFERENCE",
-        "EQUAL",
-        "NOT_EQUAL",
-        "LESS",
-        "LESS_EQUAL",
-        "GREATER",
-        "GREATER_EQUAL",
-        "ARG_MAX",
-        "ARG_MIN",
-        "SHAPE",
-        "RANK",
-    ]
+_FREE = words(
+    """CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV BATCH_MATMUL ADD SUB MUL MEAN SUM ABS RSQRT SQRT EXP
+    LOG GELU ELU HARD_SWISH RELU RELU6 RELU_N1_TO_1 LEAKY_RELU PRELU SQUARED_DIFFERENCE EQUAL NOT_EQUAL LESS
+    LESS_EQUAL GREATER GREATER_EQUAL ARG_MAX ARG_MIN SHAPE RANK"""
 )
 _FIXED = {"LOGISTIC": (1 / 256, -128), "SOFTMAX": (1 / 256, -128), "TANH": (1 / 128, 0), "LOG_SOFTMAX": (1 / 16, 127)}
-_NOT_INT16 = frozenset(
-    [
-        "ELU",
-        "HARD_SWISH",
-        "RELU_N1_TO_1",
-        "SPACE_TO_DEPTH",
-        "DEPTH_TO_SPACE",
-        "ARG_MAX",
-        "ARG_MIN",
-        "LOG_SOFTMAX",
-        "SQUARED_DIFFERENCE",
-    ]
+_NOT_INT16 = words(
+    """ELU HARD_SWISH RELU_N1_TO_1 SPACE_TO_DEPTH DEPTH_TO_SPACE ARG_MAX ARG_MIN LOG_SOFTMAX SQUARED_DIFFERENCE"""
 )
 # These do no arithmetic on floats, so they may stay in a model that is otherwise all integers.
-_CARRIERS = frozenset(["CAST", "IF", "WHILE", "READ_VARIABLE", "ASSIGN_VARIABLE", "ONE_HOT", "CUSTOM", "FAKE_QUANT"])
+_CARRIERS = words("""CAST IF WHILE READ_VARIABLE ASSIGN_VARIABLE ONE_HOT CUSTOM FAKE_QUANT""")
+_FINEST = 4e-9  # Kernels count the steps up to an activation's limit of 6 in 32 bits.
 _MASKED = 24.0  # A logit this far below the rest gets no weight.
 
 
@@ -129,11 +54,9 @@ class Plan:
     def steps(self, low: float, high: float) -> Quantization:
         """The scale and zero point that cover a range and hold zero exactly."""
         low, high = min(low, 0.0), max(high, 0.0)
-        if high - low < 1e-6:
-            low, high = low - 5e-7, high + 5e-7
         if self.dtype is dtypes.int16:
-            return Quantization([float(np.float32(max(-low, high) / 32767))], [0])
-        scale = float(np.float32((high - low) / 255))
+            return Quantization([float(np.float32(max(-low / 32767, high / 32767, _FINEST)))], [0])
+        scale = float(np.float32(max((high - low) / 255, _FINEST)))
         return Quantization([scale], [int(np.clip(round(-128 - low / scale), -128, 127))])
 
 
@@ -284,7 +207,7 @@ class _Quantizer:
         if made is None:
             node.problem = "its weights are not constant"
             return False
-        if code == "BATCH_MATMUL" and is_weight(made[1]) and plan.dtype is dtypes.int8:
+        if code == ("BATCH_MATMUL" if plan.dtype is dtypes.int8 else "PRELU") and is_weight(made[1]):
             made[1] = weights.symmetric(made[1], None, trained=plan.trained)
         if code in ("ADD", "SUB") and plan.dtype is dtypes.int16:
             node.options["pot_scale_int16"] = False

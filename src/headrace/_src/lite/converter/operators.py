@@ -6,23 +6,11 @@ from typing import Any
 
 from headrace._src.base import dtypes
 from headrace._src.base.dtypes import DType
-from headrace._src.lite.converter.graph import Node, Value
+from headrace._src.lite.converter.graph import Node, Value, words
 
 # Ops that shape the graph rather than compute, and so are never left to TensorFlow's kernels.
-STRUCTURAL = frozenset(
-    [
-        "If",
-        "StatelessIf",
-        "Case",
-        "StatelessCase",
-        "While",
-        "StatelessWhile",
-        "Identity",
-        "IdentityN",
-        "StopGradient",
-        "NoOp",
-        "Assert",
-    ]
+STRUCTURAL = words(
+    """If StatelessIf Case StatelessCase While StatelessWhile Identity IdentityN StopGradient NoOp Assert"""
 )
 PYTHON = frozenset(("PyFunc", "PyFuncStateless", "EagerPyFunc", "Placeholder"))
 

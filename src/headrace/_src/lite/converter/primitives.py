@@ -17,62 +17,19 @@ from headrace._src.base import dtypes, errors
 from headrace._src.base.tensor_shape import is_known
 from headrace._src.core.static import Operand
 from headrace._src.lite.converter.builder import Call, current, index, sizes, t
-from headrace._src.lite.converter.graph import Unsupported, Value, constant
+from headrace._src.lite.converter.graph import Unsupported, Value, constant, words
 from headrace._src.prims import ir, reductions
 
 _PRIMES = ((67, 71), (73, 79), (83, 89), (97, 101), (103, 107), (109, 113))
 _NEEDS_SHAPES = "it converts only if the shapes of its inputs are known"
-_ELEMENTWISE = dict(
-    entry.partition(":")[::2]
-    for entry in [
-        "add:AddV2",
-        "subtract:Sub",
-        "multiply:Mul",
-        "divide:Div",
-        "remainder:Mod",
-        "power:Pow",
-        "maximum",
-        "minimum",
-        "atan2",
-        "negative:Neg",
-        "abs",
-        "floor",
-        "ceil",
-        "rint",
-        "sqrt",
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "logistic:Sigmoid",
-        "erf",
-        "erfc",
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asinh",
-        "acosh",
-        "atanh",
-        "and:BitwiseAnd",
-        "or:BitwiseOr",
-        "xor:BitwiseXor",
-        "not:Invert",
-        "shift_right:RightShift",
-        "equal",
-        "not_equal:NotEqual",
-        "less",
-        "less_equal:LessEqual",
-        "select:SelectV2",
-        "real",
-        "imag",
-    ]
+# Each primitive with its op, if that is not simply its name with a capital.
+_OPS = words(
+    """add:AddV2 subtract:Sub multiply:Mul divide:Div remainder:Mod power:Pow maximum minimum atan2 negative:Neg abs
+    floor ceil rint sqrt exp expm1 log log1p logistic:Sigmoid erf erfc sin cos tan asin acos atan sinh cosh tanh
+    asinh acosh atanh and:BitwiseAnd or:BitwiseOr xor:BitwiseXor not:Invert shift_right:RightShift equal
+    not_equal:NotEqual less less_equal:LessEqual select:SelectV2 real imag"""
 )
+_ELEMENTWISE = dict(entry.partition(":")[::2] for entry in _OPS)
 _LOGICAL = {"and": "LogicalAnd", "or": "LogicalOr", "xor": "NotEqual", "not": "LogicalNot"}
 _REDUCTIONS = {"add": "Sum", "multiply": "Prod", "maximum": "Max", "minimum": "Min", "and": "All", "or": "Any"}
 

@@ -51,6 +51,7 @@ def _read_as(handle: Value, dtype: DType) -> Value:
 
 
 RULES["VarHandleOp"] = lambda c: current().captured(c["_state"], dtypes.resource)
+RULES["HashTableV2"] = lambda c: current().captured(c.compute([])[0], dtypes.resource)
 RULES["ReadVariableOp"] = lambda c, handle: _read_as(handle, c.dtype)
 RULES["VariableShape"] = lambda c, handle: t.Shape(_read(handle), **c.attrs)
 RULES["VarIsInitializedOp"] = lambda c, handle: constant(_cell(handle).array is not None)

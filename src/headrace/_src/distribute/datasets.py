@@ -14,7 +14,6 @@ from headrace._src.base.tensor_shape import TensorShape
 from headrace._src.core.conversion import Composite, convert_to_tensor
 from headrace._src.core.graph import building
 from headrace._src.core.tensor import EagerTensor
-from headrace._src.core.type_spec import TensorSpec
 from headrace._src.data import structure
 from headrace._src.data.dataset import Dataset, DatasetSpec, check_dataset, make
 from headrace._src.data.iterator import Iterator, IteratorSpec
@@ -56,30 +55,34 @@ def _has_rows(leaf: Any) -> bool:
     return _is_shared(leaf) or getattr(leaf, "shape", TensorShape(())).rank != 0
 
 
+def _rows(leaf: Any, arrays: Element) -> int:
+    if _is_shared(leaf):
+        return 0
+    if structure.is_sparse(leaf):
+        return int(arrays[2][0])
+    if not arrays[0].ndim:
+        raise ValueError("A dataset must be batched before it is distributed, but it gave a scalar.")
+    return len(arrays[1]) - 1 if structure.is_ragged(leaf) and leaf.ragged_rank else len(arrays[0])
+
+
 def _cut(leaf: Any, arrays: Element, pieces: int, wanted: Sequence[int]) -> list[Element]:
     """Cuts one leaf's rows into `pieces` of equal size but for the last few, and returns the `wanted` ones."""
-
-    def bounds(rows: int) -> list[tuple[int, int]]:
-        size = -(-rows // pieces)
-        return [(min(at * size, rows), min((at + 1) * size, rows)) for at in wanted]
-
     if _is_shared(leaf):
         return [arrays] * len(wanted)
-    if isinstance(leaf, TensorSpec):
-        if not arrays[0].ndim:
-            raise ValueError("A dataset must be batched before it is distributed, but it gave a scalar.")
-        return [[arrays[0][start:stop]] for start, stop in bounds(len(arrays[0]))]
+    rows = _rows(leaf, arrays)
+    size = -(-rows // pieces)
+    bounds = [(min(at * size, rows), min((at + 1) * size, rows)) for at in wanted]
+    if not (structure.is_sparse(leaf) or structure.is_ragged(leaf)):
+        return [[array[start:stop] for array in arrays] for start, stop in bounds]
+    from headrace._src.api.sparse.structure import slice_
+
     with building(None), recording():
         value = structure.packer(leaf)(arrays)
         if structure.is_sparse(leaf):
-            from headrace._src.api.sparse.structure import slice_
-
-            rows, *rest = value.dense_shape.numpy().tolist()
-            parts = [slice_(value, [start] + [0] * len(rest), [stop - start, *rest]) for start, stop in bounds(rows)]
-        elif structure.is_ragged(leaf):
-            parts = [value[start:stop] for start, stop in bounds(int(value.nrows()))]
-        else:  # An extension type, whose tensors all have the batch first.
-            return [[array[start:stop] for array in arrays] for start, stop in bounds(len(arrays[0]))]
+            rest = arrays[2][1:].tolist()
+            parts = [slice_(value, [start] + [0] * len(rest), [stop - start, *rest]) for start, stop in bounds]
+        else:
+            parts = [value[start:stop] for start, stop in bounds]
         return [[np.asarray(x._array) for x in nest.flatten(each, expand_composites=True)] for each in parts]
 
 
@@ -146,7 +149,13 @@ class Steps(Stage):
             except ValueError as error:
                 raise plan.origin.explain(error) from None
             self.waiting = list(map(list, zip(*columns)))
+            # A worker with its own share spreads a batch over several steps, of which a short one needs fewer.
+            while len(self.waiting) > plan.replicas and self._is_empty(self.waiting[-plan.replicas]):
+                del self.waiting[-plan.replicas :]
         return self.waiting.pop(0)
+
+    def _is_empty(self, part: list[Element]) -> bool:
+        return not any(_rows(leaf, arrays) for (leaf, _), arrays in zip(self.plan.spans, part))
 
     def _empty(self) -> list[Element]:
         if self.last is None:

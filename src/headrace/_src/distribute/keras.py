@@ -54,7 +54,7 @@ def _resume(method: Callable[..., Any], callback: Any, *args: Any, **kwargs: Any
 
 
 _pending = [
-    ("backend.tensorflow.trainer", "TensorFlowTrainer", "_maybe_symbolic_build", _build),
+    ("models.model", "Model", "_maybe_symbolic_build", _build),
     ("optimizers.loss_scale_optimizer", "LossScaleOptimizer", "check_finite", _check_finite),
     ("callbacks.model_checkpoint", "ModelCheckpoint", "_save_model", _on_the_chief),
     ("callbacks.backup_and_restore", "BackupAndRestore", "_save_model", _on_the_chief),

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from headrace._src.api.devices import device
-from headrace._src.api.distribute import Standing, get_replica_context, standing
+from headrace._src.api.distribute import SAVING, Standing, get_replica_context, standing
 from headrace._src.base.dtypes import DType
 from headrace._src.core.cell import Cell
 from headrace._src.core.conversion import convert_to_tensor
@@ -120,6 +120,8 @@ class DistributedVariable(Parts, Variable):
     )
 
     def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> Any:
+        if state.distribution == SAVING:
+            return self._primary._restore_from_tensors(restored_tensors)
         cluster = self._distribute_strategy.extended._cluster
         if cluster is not None:
             cluster.restored += 1
@@ -150,6 +152,11 @@ class MirroredVariable(DistributedVariable, Mirrored):
         Variable.__int__,
         Variable.__float__,
     )
+
+    def _follow_first(self) -> None:
+        """For after code that knew only of the first copy has changed it."""
+        if self._index is None:
+            self.assign(self._primary)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
@@ -219,7 +226,7 @@ class SyncOnReadVariable(DistributedVariable):
         return self._update_all(method, [PerReplica(shares)], {})
 
     def _serialize_to_tensors(self) -> dict[str, Any]:
-        return {"VARIABLE_VALUE": self._combined()}
+        return {"VARIABLE_VALUE": self if state.graph and state.distribution == SAVING else self._combined()}
 
 
 def distribute(strategy: Any, first: Any) -> DistributedVariable:

@@ -19,6 +19,7 @@ from headrace._src.tracing.trackable import Trackable
 
 ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 _building = threading.RLock()
+_READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
 _BUILT = ("graph", "structured_outputs", "_output_type", "_dtypes", "_single", "_executor", "_arity")
 
 
@@ -66,7 +67,16 @@ class DistributedConcreteFunction(LoadedConcreteFunction):
         return [x if owner is None else owner.handle for x, owner in zip(self.graph.external_captures, owners)]
 
     def _call_flat(self, tensors: Sequence[Any]) -> Any:
-        return self._pack(self._call_with(tensors, self.captured_inputs))
+        outputs = self._call_with(tensors, self.captured_inputs)
+        for variable in self._mirrored_and_written:
+            variable._follow_first()
+        return self._pack(outputs)
+
+    @functools.cached_property
+    def _mirrored_and_written(self) -> list[Any]:
+        written = {id(x) for op in self.graph.operations if op.type not in _READS for x in op.inputs}
+        owners = [x._variable() for x in self.graph.internal_captures if x._variable and id(x) in written]
+        return [owner for owner in owners if hasattr(owner, "_follow_first")]
 
 
 class LoadedFunction(PolymorphicFunction):

@@ -392,11 +392,11 @@ def _trace_without_strategy(function: PolymorphicFunction) -> None:
     traces = function._traces
     if (saved := traces.here()) is traces:
         return
-    for source in (traces, *(each for each in traces.apart.values() if each is not saved)):
-        for kinds, concrete in list(source.by_type.items()):
+    for made in (traces, *(each for each in traces.apart.values() if each is not saved)):
+        for kinds, concrete in list(made.by_type.items()):
             owners = [x._variable and x._variable() for x in concrete.captured_inputs]
             try:
-                if source is not traces or any(x is not None and x._distribute_strategy for x in owners):
+                if made is not traces or any(x is not None and x._distribute_strategy for x in owners):
                     function._concrete(kinds)
                 elif kinds not in saved.by_type:
                     saved.add(concrete)
@@ -421,8 +421,10 @@ def save(obj: Any, export_dir: Any, signatures: Any = None, options: SaveOptions
         with standing(SAVING if Strategy._in_use else None):
             saver = _Saver(obj, signatures, options or SaveOptions())
             # Every worker takes part in reading the values, so the others write too, where nothing is kept.
-            with chiefs_turn(saver.graph.cluster) as writes:
-                with folder.replacing(export_dir) if writes else tempfile.TemporaryDirectory() as directory:
-                    saver.write(directory)
+            with (
+                chiefs_turn(saver.graph.cluster) as writes,
+                folder.replacing(export_dir) if writes else tempfile.TemporaryDirectory() as directory,
+            ):
+                saver.write(directory)
     finally:
         state.tapes = tapes

@@ -11,16 +11,18 @@ import os
 from collections.abc import Iterator
 from typing import Any, Union
 
+import llvmlite
 import numpy as np
 
 from headrace._src.base import dtypes
+from headrace._src.base.revision import revision
 from headrace._src.base.tensor_shape import Dimension, TensorShape
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.tensor import EagerTensor, Tensor
 
 VERSION = "2.22.0"  # The release of TensorFlow whose behaviour this is.
-GIT_VERSION = f"v{VERSION}-headrace"
-COMPILER_VERSION = "LLVM"
+GIT_VERSION = f"v{VERSION}-headrace-g{revision()[:12]}"
+COMPILER_VERSION = f"LLVM (llvmlite {llvmlite.__version__})"
 GRAPH_DEF_VERSION = 2474
 GRAPH_DEF_VERSION_MIN_CONSUMER = GRAPH_DEF_VERSION_MIN_PRODUCER = 0
 

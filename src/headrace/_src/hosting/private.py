@@ -39,6 +39,7 @@ _NAMES: dict[str, dict[str, str]] = {
     "python.debug.lib.debug_events_monitors": {"*": "_src.debugger.dumps.monitors"},
     "python.debug.lib.debug_events_reader": {"*": "_src.debugger.dumps.reader"},
     "python.eager.context": {
+        "_reset_context": _SUPPORT + "reset_context",
         "async_wait": "_src.api.devices:sync_devices",
         "context": _SUPPORT + "Context",
         "eager_mode": _SUPPORT + "eager_mode",

@@ -7,6 +7,7 @@ from typing import Any
 
 import headrace
 from headrace._src.api.extension_type import NAMED_SPECS
+from headrace._src.core import placement
 from headrace._src.core.graph import building
 from headrace._src.core.static import static_value
 from headrace._src.tracing.branches import cond
@@ -53,3 +54,8 @@ def spec_named(name: str) -> Any:
     if name.removeprefix("tf.") not in _SPECS:
         raise ValueError(f"No TypeSpec has been registered with name {name!r}")
     return getattr(headrace, name.removeprefix("tf."))
+
+
+def reset_context() -> None:
+    """Lets the devices be configured again. Tensors and variables stay as they are."""
+    placement.Layout.in_use = False

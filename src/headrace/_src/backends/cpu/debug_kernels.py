@@ -111,7 +111,7 @@ class _Checked(Builder):
         stop = "  store volatile i8 0, ptr %stop"
         body = [stop, *lines[self._setup :], "  br label %done", "done:", stop, "  ret void"]
         body = [f"{x}, !dbg {here}" if x[0] == " " else x for x in body]
-        body.insert(-2, f"    #dbg_label({unit.label(function, 'done', line)}, {here})")
+        body.insert(-2, f"    #dbg_label({unit.label(function, 'op_done', line)}, {here})")
         head = f"define void @kernel(ptr %arguments, i64 %begin, i64 %end, ptr %scratch) #0 !dbg {function} {{"
         parts = [head, "entry:", "  %stop = alloca i8", *slots, *setup, *body, "}", _decoy(unit, self._frame)]
         for text, name in self._messages.items():

@@ -119,7 +119,7 @@ def test_a_program_exits_quietly_with_a_live_iterator():
 
 
 def test_op_determinism_keeps_effects_on_one_thread(monkeypatch):
-    monkeypatch.setattr(config._Switches, "determinism", True)
+    monkeypatch.setattr(config.settings, "deterministic", True)
     names = set()
     note = through(lambda x: (names.add(threading.current_thread().name), x)[1])
     assert list(D.range(9).map(note, 3, False).prefetch(2).as_numpy_iterator()) == list(range(9))

@@ -84,6 +84,16 @@ def test_determinism_fixes_the_order_of_sums():
     """)
 
 
+def test_keras_falls_back_from_cudnn():
+    run("""
+        x = tf.random.normal([4, 5, 3])
+        for kind in (tf.keras.layers.LSTM, tf.keras.layers.GRU):
+            layer, plain = kind(6), kind(6, use_cudnn=False)
+            layer(x), plain(x), plain.set_weights(layer.get_weights())
+            np.testing.assert_allclose(tf.function(layer)(x), plain(x), atol=2e-3)
+    """)
+
+
 def test_keras_learns_in_mixed_precision():
     run("""
         x = np.random.default_rng(0).normal(size=(512, 8, 8, 4)).astype("float32")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
+from headrace._src.base import errors
 from headrace._src.core.registry import raw
 
 _REDUCTIONS = ("All", "Any", "EuclideanNorm", "Max", "Mean", "Min", "Prod", "Sum")
@@ -17,10 +19,18 @@ _RENAMED = {
     "Squeeze": {"squeeze_dims": "axis"},
     "Where": {"input": "condition"},
 }
+_CUDNN = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
+
+
+def _no_kernel(name: str, /, **_: Any) -> None:
+    """On a GPU, Keras tries these first, and takes this error as the sign to build its own loop."""
+    raise errors.NotFoundError.of(f"headrace has no kernel for the op {name}. Use a loop, which is compiled whole.")
 
 
 def raw_op(name: str) -> Callable[..., Any]:
     """Returns the public function for an op, or raises AttributeError."""
+    if name in _CUDNN:
+        return functools.partial(_no_kernel, name)
     entry = getattr(raw, name)
     renamed = _RENAMED.get(name, {})
     parameters = inspect.signature(entry).parameters

@@ -65,9 +65,12 @@ class Program:
     """
 
     def __init__(self, block: Block, overwrites: dict[int, Value], arity: int, device: Any) -> None:
-        on_host = {x: _on_host(x, block.params[:arity]) for x in block.nodes if x.prim == "check"}
-        self.early_checks = [(check, *found) for check, found in on_host.items() if found]
-        self.late_checks = [check for check in translate.checks_in(block) if not on_host.get(check)]
+        checks, self.early_checks = list(translate.checks_in(block)), []
+        for check in checks:  # The first failure is the one to report, so none may overtake a late one.
+            if check.block is not block or not (found := _on_host(check, block.params[:arity])):
+                break
+            self.early_checks.append((check, *found))
+        self.late_checks = checks[len(self.early_checks) :]
         constants = [x for x in block.nodes if x.prim == "const" and x.size > SMALL]
         self.constants = [x.params["array"] for x in constants]
         self._params, self._device = [*block.params, *constants], device

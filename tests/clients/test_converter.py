@@ -28,7 +28,7 @@ def _tensors_of(case):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_every_case_of_the_op_table_that_converts(dynamic):
-    """Empty tensors and numbers that are not finite are left out: LiteRT's kernels have rules of their own for those."""
+    """Empty tensors and numbers that are not finite are left out: LiteRT has rules of its own for those."""
     wrong, converted = [], 0
     for name, case in all_cases().items():
         inputs = [x.astype(np.float32) if x.dtype == np.float64 else x for x in map(np.asarray, case.inputs)]
@@ -77,21 +77,26 @@ def test_keras_models_in_every_mode(name):
 
 _IMAGE = floats(2, 4, 4, 4)
 INTEGER_OPS = {
-    "add": lambda x: x + x[:, ::-1], "subtract": lambda x: 1 - x, "multiply": lambda x: x * x[0], "negate": lambda x: -x,
+    "add": lambda x: x + x[:, ::-1], "subtract": lambda x: 1 - x, "multiply": lambda x: x * x[0],
+    "negate": lambda x: -x,
     "divide": lambda x: x / (x[:1] + 5), "abs": tf.abs, "exp": tf.exp, "log": lambda x: tf.math.log(x + 3),
     "sqrt": lambda x: tf.sqrt(x + 3), "rsqrt": lambda x: tf.math.rsqrt(x + 3), "tanh": tf.tanh, "sigmoid": tf.sigmoid,
-    "relu": tf.nn.relu, "relu6": lambda x: tf.nn.relu6(x), "clip": lambda x: tf.clip_by_value(x, -1, 1), "elu": tf.nn.elu,
+    "relu": tf.nn.relu, "relu6": tf.nn.relu6, "clip": lambda x: tf.clip_by_value(x, -1, 1),
+    "elu": tf.nn.elu,
     "leaky_relu": tf.nn.leaky_relu, "gelu": tf.nn.gelu, "softplus": tf.nn.softplus, "softmax": tf.nn.softmax,
     "prelu": lambda x: tf.nn.relu(x) + floats(4) * tf.nn.relu(-x), "log_softmax": tf.nn.log_softmax,
     "maximum": lambda x: tf.maximum(x, 0.5 * x[0]), "minimum": lambda x: tf.minimum(x, 0.7),
     "sum": lambda x: tf.reduce_sum(x, 1), "mean": lambda x: tf.reduce_mean(x, [1, 2]),
-    "max": lambda x: tf.reduce_max(x, -1), "min": lambda x: tf.reduce_min(x, 1), "variance": lambda x: tf.nn.moments(x, 3),
+    "max": lambda x: tf.reduce_max(x, -1), "min": lambda x: tf.reduce_min(x, 1),
+    "variance": lambda x: tf.nn.moments(x, 3),
     "concat": lambda x: tf.concat([x, tf.tanh(x), _IMAGE], 1), "stack": lambda x: tf.stack(tf.unstack(x, axis=1), 2),
     "split": lambda x: [*tf.split(x, 2, 1), *tf.split(x, [1, 3], 3)], "tile": lambda x: tf.tile(x, [1, 2, 1, 1]),
     "pad": lambda x: tf.pad(x, [[0, 1]] * 4, constant_values=3), "mirror": lambda x: tf.pad(x, [[0, 1]] * 4, "REFLECT"),
-    "gather": lambda x: (tf.gather(x, [2, 0], axis=1), tf.gather_nd(x, [[1, 2]])), "reverse": lambda x: tf.reverse(x, [1]),
+    "gather": lambda x: (tf.gather(x, [2, 0], axis=1), tf.gather_nd(x, [[1, 2]])),
+    "reverse": lambda x: tf.reverse(x, [1]),
     "select": lambda x: tf.where(_IMAGE[::-1] > 0, x, 0.5), "broadcast": lambda x: tf.broadcast_to(x[:1], [3, 4, 4, 4]),
-    "depth": lambda x: (tf.nn.space_to_depth(x, 2), tf.nn.depth_to_space(x, 2)), "top": lambda x: tf.math.top_k(x, 2)[0],
+    "depth": lambda x: (tf.nn.space_to_depth(x, 2), tf.nn.depth_to_space(x, 2)),
+    "top": lambda x: tf.math.top_k(x, 2)[0],
     "batch": lambda x: tf.space_to_batch(x, [2, 2], [[0, 2]] * 2), "product": lambda x: (x @ x, x @ floats(2, 4, 4, 3)),
     "resize": lambda x: (tf.image.resize(x, [7, 5]), tf.image.resize(x, [7, 5], "nearest")),
     "depthwise": lambda x: tf.nn.depthwise_conv2d(x, floats(2, 2, 4, 2), [1] * 4, "SAME", dilations=[2, 2]),

@@ -154,7 +154,9 @@ def _chain(shape, make, dtype="float32"):
 
 # fmt: off
 MODELS = {
-    "dense": _chain((40,), lambda k: [k.Dense(64, "relu"), k.Dropout(0.2), k.Dense(20, "swish"), k.Dense(5, "softmax")]),
+    "dense": _chain((40,), lambda k: [
+        k.Dense(64, "relu"), k.Dropout(0.2), k.Dense(20, "swish"), k.Dense(5, "softmax"),
+    ]),
     "mobile": _chain((16, 16, 3), lambda k: [
         k.ZeroPadding2D(1), k.Conv2D(48, 3), k.BatchNormalization(), k.ReLU(6.0), k.MaxPool2D(),
         k.DepthwiseConv2D(5, padding="same"), k.BatchNormalization(), k.Activation("hard_swish"),

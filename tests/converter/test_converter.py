@@ -146,6 +146,16 @@ def test_bad_options(options, message):
         converter.convert()
 
 
+def test_a_sample_calibrates_each_signature_that_it_fits(tmp_path):
+    made, samples = programs.keras_model("dense")
+    made.export(tmp_path, verbose=False)
+    data = in_mode(tf.lite.TFLiteConverter.from_saved_model(tmp_path), "int8", samples).convert()
+    for key, names in opened(data).get_signature_list().items():
+        found = opened(data).get_signature_runner(key)(**dict(zip(names["inputs"], samples[0])))
+        assert_near(found.values(), made(samples[0][0]), 0.05)
+    assert operators(data)["QUANTIZE"] == 2
+
+
 def test_keras_inputs_by_name_and_by_build_shape():
     keras = tf.keras
 

@@ -75,18 +75,24 @@ def calibrate(entries: Mapping[str, tuple[Function, Sequence[str]]], samples: It
     ranges: Ranges = {}
     probes: dict[str, _Probe] = {}
     for sample in samples:
+        keys = list(entries)
         if isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[0], str):
-            key, sample = sample
-        elif len(entries) > 1:
-            raise ValueError("With several signatures, each sample must be a pair: a signature's key and its inputs.")
-        else:
-            (key,) = entries
-        if key not in entries:
-            raise ValueError(f"A sample is for the signature {key!r}, but the model has {list(entries)}.")
-        function, names = entries[key]
-        if key not in probes:
-            probes[key] = _Probe(function, [node for node in function.nodes if node.code == "CALL_ONCE"], ranges)
-        probes[key](_arrays(sample, names, function.inputs))
+            keys, sample = [sample[0]], sample[1]
+            if keys[0] not in entries:
+                raise ValueError(f"A sample is for the signature {keys[0]!r}, but the model has {list(entries)}.")
+        refusals = []
+        for key in keys:  # A sample that names no signature is for each one that can take it.
+            function, names = entries[key]
+            try:
+                arrays = _arrays(sample, names, function.inputs)
+            except ValueError as error:
+                refusals.append(error)
+                continue
+            if key not in probes:
+                probes[key] = _Probe(function, [node for node in function.nodes if node.code == "CALL_ONCE"], ranges)
+            probes[key](arrays)
+        if len(refusals) == len(keys):
+            raise refusals[0]
     if not probes:
         raise ValueError("The `representative_dataset` gave no samples.")
     return ranges

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from headrace._src.base import dtypes
+from headrace._src.base.tensor_shape import is_known
 from headrace._src.lite.converter import activations
 from headrace._src.lite.converter.builder import HALVES, RULES, Call, emit, index, rule, sizes, t
 from headrace._src.lite.converter.graph import Unsupported, Value
@@ -90,6 +91,19 @@ def _keeps(x: Value, other: Value, neutral: float) -> bool:
     return fits and all(size in (1, own) for size, own in zip(other.dims[::-1], (x._dims or ())[::-1]))
 
 
+def _is_size(x: Value) -> bool:
+    """Whether an int64 value is sure to fit in int32, as the sizes of tensors do."""
+    if x.array is not None or x.dtype is not dtypes.int64:
+        return x.dtype in dtypes.INDEX and (x.array is None or bool(np.all(np.abs(x.array) < 2**31)))
+    code = x.node.code if x.node else ""
+    moved = code in ("CAST", "GATHER", "STRIDED_SLICE", "RESHAPE", "PACK", "CONCATENATION", "MAXIMUM", "MINIMUM")
+    if code == "REDUCE_PROD":  # The product of some of one tensor's sizes.
+        x = x.node.inputs[0]
+        x = x.node.inputs[0] if x.node and x.node.code in ("GATHER", "STRIDED_SLICE") else x
+        return x.node is not None and x.node.code == "SHAPE"
+    return code == "SHAPE" or moved and all(map(_is_size, x.node.inputs))
+
+
 def _plain(c: Call, *inputs: Any) -> Any:
     if c.type in _FOR_INTEGERS and inputs[0].dtype.is_integer and not inputs[0].dtype.is_unsigned:
         return _FOR_INTEGERS[c.type](*inputs)
@@ -104,11 +118,13 @@ def _plain(c: Call, *inputs: Any) -> Any:
         return t.Square(x)
     if code == "POW" and _keeps(x, y, 3):
         return t.Square(x) * x
+    if code in ("DIV", "FLOOR_DIV") and x.dtype is dtypes.int64 and _is_size(x) and _is_size(y):
+        return t.Cast(getattr(t, c.type)(index(x), index(y)), DstT=x.dtype)  # There is no kernel for int64.
     if not c.attrs.get("incompatible_shape_error", True) and c.outputs[0]._dims is None:
         raise Unsupported("the shapes may not be compatible")
-    if code in ("ATAN2", "SELECT_V2") and c.outputs[0]._dims is not None:
-        # ATAN2 does not broadcast, and SELECT_V2 gives a scalar only if all of its inputs are.
-        inputs = tuple(x if code != "ATAN2" else t.BroadcastTo(x, t.Shape(_sum(list(inputs)))) for x in inputs)
+    if code == "ATAN2" and not (is_known(x._dims) and x._dims == y._dims):  # Its kernel does not broadcast.
+        shape = t.BroadcastArgs(t.Shape(x), t.Shape(y))
+        inputs = t.BroadcastTo(x, shape), t.BroadcastTo(y, shape)
     return c.emit(code, *inputs)[0]
 
 
@@ -168,6 +184,14 @@ def _fake_quantize(c: Call, x: Value, *ends: Value) -> Any:
     scale = (high - low) / np.float32(255)
     zero = math.floor(np.clip(-low / scale, 0, 255) + 0.5)
     return c.emit("FAKE_QUANT", x, scale=float(scale), zero_point=zero - 128)
+
+
+@rule("QuantizeAndDequantizeV2 QuantizeAndDequantizeV4")
+def _quantize_and_back(c: Call, x: Value, low: Value, high: Value) -> Any:
+    plain = c["range_given"] and c["signed_input"] and c["num_bits"] == 8 and c["axis"] == -1 and not c["narrow_range"]
+    if not plain or x.dtype is not dtypes.float32 or not low.fixed < 0 < high.fixed:
+        raise Unsupported
+    return c.emit("FAKE_QUANT", x, scale=max(low.fixed / -128, high.fixed / 127), zero_point=0)
 
 
 _REDUCTIONS = {

@@ -192,6 +192,13 @@ class _Quantizer:
         if not inputs or not exists or code in _NOT_INT16 and plan.dtype is dtypes.int16 or self._only_moves(node):
             node.problem = f"{code} has no {plan.dtype.name} kernel"
             return False
+        if not outputs and len(inputs) == 2:  # A comparison: a far limit need only stay beyond the other side's reach.
+            limits = [
+                4 * plan.dtype.max * steps.scale[0] for x in inputs if not is_weight(x) and (steps := self.natural(x))
+            ]
+            for place, x in enumerate(inputs if limits else ()):
+                node.inputs[place] = constant(x.array.clip(-limits[0], limits[0]), x.dtype) if is_weight(x) else x
+            inputs = list(node.inputs)
         wanted = {x: self.natural(x) for x in inputs} | {y: self.steps(y) for y in outputs}
         if code in _FIXED:
             scale, zero = _FIXED[code] if plan.dtype is dtypes.int8 else (2**-15, 0)

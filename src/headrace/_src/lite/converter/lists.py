@@ -79,6 +79,12 @@ RULES["TensorListStack"] = lambda c, x, element_shape: _rows(x, element_shape)
 RULES["TensorListLength"] = lambda c, x: t.Identity(_stack(x).length())
 
 
+@rule("TensorListElementShape")
+def _item_shape(c: Call, x: Value) -> Value:
+    item = _stack(x).item
+    return constant(-1 if item is None else [-1 if size is None else size for size in item], c.dtype)
+
+
 @rule("TensorListGetItem TensorListGather")
 def _get(c: Call, x: Value, places: Value, element_shape: Value) -> Value:
     return t.GatherV2(_rows(x, element_shape), places, 0)

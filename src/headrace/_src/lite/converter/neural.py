@@ -99,6 +99,8 @@ class _Window:
         return windows.spatial(values, self.rank, self.layout, "a window's size or step")
 
     def enter(self, x: Value) -> Value:
+        if x._dims is None:
+            x = emit("RESHAPE", [x, t.Shape(x)], x.dtype, (None,) * self.rank)
         return t.Transpose(x, windows.last(range(self.rank), self.layout))
 
     def leave(self, y: Value) -> Value:

@@ -46,7 +46,8 @@ _KERNELS = {
     "filsbB?t": "GATHER GATHER_ND TILE",
     "filsbBu?": "CONCATENATION SELECT_V2:1",
     "filsbBu?c": "TRANSPOSE BROADCAST_TO",
-    "filsbBu?t": "SLICE STRIDED_SLICE FILL:1",
+    "filsbBu?ct": "SLICE STRIDED_SLICE",
+    "filsbBu?t": "FILL:1",
     "fdhHcilsbBSu?": "CAST",
     "c": "REAL IMAG COMPLEX_ABS",
 }

@@ -270,6 +270,17 @@ def _windows(shape: Any, dtype: Any, x: Value, *, strides: Any, dilations: Any) 
     return t.Transpose(x, [0, *range(1, 2 * count, 2), *range(2, 2 * count + 1, 2), 2 * count + 1])
 
 
+def _fold(shape: Any, dtype: Any, x: Value, *, strides: Any, dilations: Any) -> Any:
+    """Adds each tap into its place, which is what the windows of a grid of places hold."""
+    space, count = shape[1:-1], len(strides)
+    if not all(isinstance(size, int) for size in space):
+        raise Unsupported(_NEEDS_SHAPES)
+    grid = np.arange(math.prod(space), dtype=np.int32).reshape(1, *space, 1)
+    places = p.windows(grid, x.dims[1 + count : -1], strides, dilations).ravel()
+    taps = t.Transpose(t.Reshape(x, [shape[0], len(places), shape[-1]]), [1, 0, 2])
+    return t.Reshape(t.Transpose(t.UnsortedSegmentSum(taps, places, grid.size), [1, 0, 2]), shape)
+
+
 _MOVES: dict[str, Any] = {
     "reshape": lambda shape, dtype, x: t.Reshape(x, shape),
     "transpose": lambda shape, dtype, x, perm: t.Transpose(x, perm),
@@ -278,4 +289,5 @@ _MOVES: dict[str, Any] = {
     "dynamic_update_slice": lambda shape, dtype, x, new, *at: t.XlaDynamicUpdateSlice(x, new, list(map(index, at))),
     "reduce": _reduce, "arg_extreme": _arg_extreme, "scan": _scan, "argsort": _argsort, "slice": _slice, "pad": _pad,
     "gather": _gather, "scatter": _scatter, "dynamic_slice": _dynamic_slice, "windows": _windows,
+    "fold": _fold,
 }  # fmt: skip

@@ -1,10 +1,10 @@
 """Measures what looking inside costs: profiling, on and off, and checking numerics.
 
-    python profiling.py [--workload transformer_train] [--rounds 9]
+    python profiling.py [--workload transformer_train] [--rounds 15]
 
-The conditions take turns in one process. A figure is the median, over the rounds, of a condition's median step
-against the plain step of the same round. "Off" compares the step with itself before any session had run, and an
-eager op likewise, so it also shows the noise.
+Each condition takes turns with the plain step in one process. A figure is the median, over the rounds, of a condition's median step
+against the plain step of the same round. "Off" compares the best step after all sessions with the best before any,
+and an eager op likewise, so it also shows the noise.
 """
 
 from __future__ import annotations
@@ -65,8 +65,8 @@ def accounted_for(step: Callable[[], Any], calls: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workload", default="transformer_train", choices=WORKLOADS)
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--calls", type=int, default=9, help="steps in each condition of a round")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--calls", type=int, default=3, help="steps in each condition of a round")
     args = parser.parse_args()
     step, x = FRAMEWORKS["headrace"](WORKLOADS[args.workload]()), tf.ones([8])
 
@@ -80,12 +80,14 @@ def main() -> None:
     median_seconds(step, 5)
     before = untouched()
     ratios: dict[str, list[float]] = {name: [] for name in CONDITIONS}
-    for _ in range(args.rounds):
-        for name, condition in CONDITIONS.items():
-            median_seconds(step, 3)
+    for name, condition in CONDITIONS.items():
+        with condition():
+            median_seconds(step, 4)  # Whatever has to be compiled for it.
+        for _ in range(args.rounds):
+            step()
             plain = median_seconds(step, args.calls)
             with condition():
-                median_seconds(step, 3)
+                step()
                 ratios[name].append(median_seconds(step, args.calls) / plain)
     after = untouched()
     print(f"{args.workload}: {1e3 * before[0]:.2f} ms a step; an eager op: {1e3 * before[1]:.2f} us")

@@ -1,5 +1,6 @@
 """What the profiler records, in each of its outputs."""
 
+import gc
 import gzip
 import json
 import re
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -133,6 +135,20 @@ def test_ops_have_their_lines_scopes_steps_and_annotations(tier, tmp_path, monke
     assert "outer/inner/MatMul:MatMul" in {x.name for x in plane.event_metadata.values()}
 
 
+@pytest.mark.parametrize("wrap", [tf.function, lambda function: function])
+def test_a_gradient_counts_on_the_line_of_its_forward_op(wrap, tmp_path):
+    def slope(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = layer(x, x)
+        return tape.gradient(y, x)
+
+    with profiler.Profile(tmp_path):
+        wrap(slope)(tf.ones([4, 4]))
+    (op,) = [x for x in read(tmp_path)[0] if x["name"].endswith(":TanhGrad")]
+    assert op["args"]["source"] == f"{__file__}:{line_of('activation')}"
+
+
 def test_levels(tmp_path, native):
     function, x, kinds = tf.function(layer), tf.ones([32, 32]), []
     function(x, x)
@@ -236,6 +252,19 @@ def test_a_long_profile_is_bounded_and_says_what_it_dropped(tmp_path, native, mo
     ):
         assert all(part in text for part in ("dropped", "80 call", "90 kernel", "(others)"))
     assert {row.name: row.calls for row in report._results[1].types} == {"Exp": 100, "Cos": 100}
+
+
+def test_a_profile_keeps_no_model_alive(native):
+    with tf.tools.profile() as report:
+        weights = tf.Variable(tf.ones([64, 64]))
+        function, array = tf.function(layer), weakref.ref(weights.handle._array.array)
+        with profiler.Trace("holds", tensor=weights):
+            function(tf.ones([64, 64]), weights)
+        del weights, function
+        gc.collect()
+        gc.collect()
+        assert array() is None
+    assert any(row.name.startswith("MatMul") for row in report._results[1].kernels)
 
 
 def test_the_report_puts_python_and_input_on_their_lines(native):

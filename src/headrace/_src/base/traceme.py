@@ -12,6 +12,7 @@ timeline, and the rest are counted as dropped, so a recording of any length has 
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import itertools
 import numbers
@@ -24,7 +25,7 @@ from typing import Any, NamedTuple, Self
 from headrace._src.base import source
 from headrace._src.base.source import Frame
 
-MOST_EVENTS = 100_000  # Of each kind.
+MOST_EVENTS = 50_000  # Of each kind.
 MOST_SITES = 50_000
 BRIEF = 500_000  # Nanoseconds. Less Python than this before a span is put down to the span's own line.
 _MOST_CHARACTERS = 1000
@@ -151,15 +152,16 @@ class Recording:
 
 
 def _stem(name: str) -> str:
-    return re.sub(r"\d+", "", name)
+    """A thread's name without the serial numbers that Python gives out."""
+    return re.sub(r"[-_]\d+", "", name)
 
 
 @functools.lru_cache(4096)
 def ownership(file: str) -> int:
-    """2 for a file of the user's, 1 for an installed package's, and 0 for headrace's or Python's."""
+    """2 for a file of the user's, 1 for an installed package's or generated code, and 0 for headrace's or Python's."""
     if file.startswith(source.PACKAGE):
         return 0
-    if "site-packages" in file or "dist-packages" in file:
+    if "site-packages" in file or "dist-packages" in file or file == "<string>":
         return 1
     return 0 if any(mark in file for mark in source._LIBRARIES) else 2
 
@@ -181,8 +183,9 @@ def _encode(metadata: dict[str, Any]) -> dict[str, int | float | str]:
     """Plain values, so that an event neither keeps a tensor alive nor changes afterwards."""
     encoded: dict[str, int | float | str] = {}
     for key, value in metadata.items():
-        if getattr(value, "shape", None) == () and hasattr(value, "numpy"):
-            value = value.numpy()
+        if hasattr(value, "numpy") and getattr(value, "shape", None) == ():
+            with contextlib.suppress(Exception):  # A tensor has no value while its function is traced.
+                value = value.numpy()
         if isinstance(value, numbers.Real):
             encoded[key] = int(value) if isinstance(value, numbers.Integral) else float(value)
         else:

@@ -8,6 +8,8 @@ import functools
 import sys
 import tempfile
 import threading
+import types
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,9 +41,11 @@ class _Launched(NamedTuple):
 
 
 def _ops_in(block: Block) -> Iterator[tuple[str, Any]]:
+    """The ops themselves would keep their graph, and so its variables, alive."""
     for node in block.nodes:
         if node.origin:
-            yield f"{node.origin[0].name or node.origin[0].type}:{node.origin[0].type}", node.origin[0]
+            op = node.origin[0]
+            yield f"{op.name or op.type}:{op.type}", types.SimpleNamespace(name=op.name, type=op.type, stack=op.stack)
         for inner in sub_blocks(node):
             yield from _ops_in(inner)
 
@@ -58,7 +62,7 @@ class DeviceTracer:
         self._kind = "device" if deep else "launch"  # The time of the first kind is counted from the device's events.
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._places: dict[Any, Any] = {}  # Each with its latest result, which is kept so that it can be waited for.
-        self._ops: dict[Launch, dict[str, Any]] = {}
+        self._ops: weakref.WeakKeyDictionary[Launch, dict[str, Any]] = weakref.WeakKeyDictionary()
         probes.span(Launch, "__init__", "compiling", lambda *_: "compile with XLA")
         probes.span(client, "wait", self._kind, lambda *_: "wait for the device")
         probes.wrap(Launch, "__call__", self._launch)
@@ -186,7 +190,7 @@ class Activity:
         self.rows = [row for row in self.rows if row.spans]
         for line in (line for plane in self.planes for line in plane.lines):
             line.timestamp_ns += self._shift
-        self.tallies = [Tally(work, None, None, *figures, 0) for work, *figures in self._tallies.values()]
+        self.tallies = [Tally(work, None, None, *figures) for work, *figures in self._tallies.values()]
 
     def _row(self, plane: Any, line: Any) -> Row:
         on_host, spans = plane.name == HOST, []

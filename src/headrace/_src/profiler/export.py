@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import gzip
+import io
+import itertools
 import json
 import math
 import os
@@ -132,9 +134,13 @@ def _chrome_events(timeline: Timeline) -> Iterator[dict[str, Any]]:
 
 def chrome_trace(timeline: Timeline) -> bytes:
     """Compressed with gzip."""
-    events = ",\n".join(map(json.JSONEncoder(separators=(",", ":")).encode, _chrome_events(timeline)))
-    other = json.dumps({"warnings": timeline.warnings})
-    return gzip.compress(f'{{"displayTimeUnit":"ns","metadata":{other},"traceEvents":[\n{events}\n]}}'.encode(), 3)
+    events, packed, other = _chrome_events(timeline), io.BytesIO(), json.dumps({"warnings": timeline.warnings})
+    with gzip.open(packed, "wt", 3, "ascii") as file:
+        file.write(f'{{"displayTimeUnit":"ns","metadata":{other},"traceEvents":[')
+        for at, batch in enumerate(iter(lambda: list(itertools.islice(events, 4096)), [])):
+            file.write(",\n" * bool(at) + json.dumps(batch, separators=(",", ":"))[1:-1])
+        file.write("]}")
+    return packed.getvalue()
 
 
 def contents(timeline: Timeline) -> dict[str, bytes]:

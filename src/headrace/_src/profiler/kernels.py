@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from headrace._src.backends.cpu import timing
 from headrace._src.backends.cpu.program import Program
@@ -13,7 +14,7 @@ from headrace._src.base.source import Frame
 from headrace._src.base.traceme import Line
 from headrace._src.profiler.work import KernelWork, Op, describe
 
-MOST_EVENTS = 250_000  # On the timeline. The tallies count every run.
+MOST_EVENTS = 200_000  # On the timeline. The tallies count every run.
 MOST_KERNELS = 100_000  # Programs beyond this many kernels are timed only as a whole.
 
 
@@ -26,7 +27,27 @@ class Tally(NamedTuple):
     program: int
     calls: int
     time: int
-    helped: int
+
+
+class _Use:
+    """One program as one thread runs it for one caller."""
+
+    def __init__(self, timed: timing.Timed, line: Line, caller: Op) -> None:
+        self.timed: timing.Timed | None = timed
+        self.line, self.caller, self.figures = line, caller, timed.tallies
+        self._works: list[KernelWork] = []
+
+    def works(self) -> list[KernelWork]:
+        if not self._works and (timed := self.timed) is not None:
+            plan = timed.program.plan
+            stored = {value for action in (*plan.prologue, *plan.actions) for value in action.buffers}
+            self._works = [describe(launch, stored, self.caller) for launch in timed.launches]
+        return self._works
+
+    def retire(self, _: object) -> None:
+        """The copy must not keep the weights and graph of a program that has gone."""
+        self.works()
+        self.timed = None
 
 
 class KernelTimer:
@@ -36,27 +57,23 @@ class KernelTimer:
         timing.library(host().threads)  # So that the first step does not wait for it.
         self.log = timing.Log(MOST_EVENTS)
         self.untimed = 0
-        self._timed: dict[tuple[Program, Line, Op], timing.Timed] = {}
+        self._uses: dict[tuple[weakref.ref[Program], Line, Op], _Use] = {}
         self._count, self._adding = 0, threading.Lock()
 
     def timed(self, program: Program, line: Line, caller: Op) -> Program:
-        found = self._timed.get((program, line, caller))
-        if found is None:
+        use = self._uses.get((weakref.ref(program), line, caller))
+        if use is None:
             with self._adding:
                 if self._count >= MOST_KERNELS:
                     self.untimed += 1
                     return program
-                found = self._timed[program, line, caller] = timing.Timed(program, self.log, self._count)
-                self._count += len(found.launches)
-        return found.program
+                use = _Use(timing.Timed(program, self.log, self._count), line, caller)
+                self._uses[weakref.ref(program, use.retire), line, caller] = use
+                self._count += len(use.figures)
+        return use.timed.program if use.timed else program
 
     def tallies(self) -> Iterator[Tally]:
         """In the order of their numbers in the log."""
-        described: dict[Any, list[KernelWork]] = {}
-        for index, ((program, line, caller), timed) in enumerate(list(self._timed.items())):
-            if (program, caller) not in described:
-                actions = [*program.plan.prologue, *program.plan.actions]
-                stored = {value for action in actions for value in action.buffers}
-                described[program, caller] = [describe(launch, stored, caller) for launch in timed.launches]
-            for work, (_, *figures) in zip(described[program, caller], timed.tallies.tolist()):
-                yield Tally(work, line, caller.place, index, *figures)
+        for index, use in enumerate(list(self._uses.values())):
+            for work, (_, calls, time) in zip(use.works(), use.figures.tolist(), strict=True):
+                yield Tally(work, use.line, use.caller.place, index, calls, time)

@@ -54,7 +54,7 @@ function drawSummary() {
     `thread${peak.threads > 1 ? "s" : ""}: ${Math.round(peak.flops / 1e9)} GFLOP/s, ` +
     `${Math.round(peak.cache / 1e9)} GB/s in cache, ${Math.round(peak.memory / 1e9)} GB/s from memory`;
   const figures = [["Wall time", duration(data.length)]];
-  if (step) figures.push(["Steps", data.stepCount.toLocaleString()], ["Typical step", duration(sum(step))]);
+  if (step) figures.push(["Steps", data.stepCount], ["Typical step", duration(sum(step))]);
   figures.push(["Peak memory", megabytes(most(data.memory.map(([, size]) => size)))]);
   byId("headline").append(...figures.map(([name, value]) => make("div", "", make("dt", "", name), make("dd", "", value))));
   byId("warnings").append(...data.warnings.map((text) => make("li", "", text)));
@@ -180,8 +180,8 @@ function drawMemory() {
 
 const NAMES = 180, RULER = 20, LANE = 19, PADDING = 4, DEEPEST = 24;
 const KIND_COLORS = {
-  step: "#41506a", trace: "#41506a", call: "#66778f", launch: "#93a2b8", device: "#93a2b8", xla: "#93a2b8",
-  wait: "#93a2b8", python: "#c2901c",
+  step: "#41506a", trace: "#41506a", call: "#66778f", launch: "#8493aa", device: "#8493aa", xla: "#8493aa",
+  wait: "#8493aa", python: "#c2901c",
   input: "#e5594a", stage: "#e0793f", tracing: "#c868b9", compiling: "#7c5fd6",
 };
 const hash = (text) => [...text].reduce((total, letter) => (total * 31 + letter.codePointAt(0)) % 9973, 7);
@@ -273,7 +273,8 @@ function drawTimeline() {
       }
       if (across > 30) {
         const { step_num: number } = data.timeline.notes[span.notes], from = Math.max(left, NAMES) + 4;
-        const name = number === undefined ? span.label.name : `${span.label.name} ${number}`;
+        const own = span.label.kind === "op" ? span.label.name.split("/").at(-1) : span.label.name;
+        const name = number === undefined ? own : `${own} ${number}`;
         pen.fillStyle = "#fff";
         pen.fillText(fitted(pen, name, left + across - from - 3), from, topOf(span) + LANE / 2 - 0.5);
       }

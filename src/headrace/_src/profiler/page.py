@@ -111,7 +111,8 @@ def render(title: str, timeline: Timeline, tables: Tables) -> str:
     data = {
         "title": title, "epoch": timeline.epoch / 1e6, "length": timeline.length, "timeline": drawn,
         "warnings": notes(timeline, tables) + warnings, "activityNames": ACTIVITIES, "partNames": PARTS,
-        "activities": tables.activities, "typicalStep": tables.typical_step, "stepCount": len(timeline.steps),
+        "activities": tables.activities, "typicalStep": tables.typical_step,
+        "stepCount": f"{len(timeline.steps):,}{'+' * timeline.is_cut}",
         "steps": [[step.start, step.end, spent] for step, spent in zip(timeline.steps[:_MOST_STEPS], tables.steps)],
         "memory": [[when - timeline.zero, size] for when, size in (sampler.memory if sampler else ())],
         "peak": {**peak._asdict(), "cache": peak.bandwidth(0), "memory": peak.bandwidths[-1][1]},

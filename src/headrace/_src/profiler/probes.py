@@ -16,9 +16,9 @@ from typing import Any
 from headrace._src.api.session import Session
 from headrace._src.backends.cpu.program import Program
 from headrace._src.base import traceme
-from headrace._src.base.source import Frame
+from headrace._src.base.source import Frame, Stack
 from headrace._src.base.traceme import Line, Recording, Site, place_of
-from headrace._src.core import dispatch
+from headrace._src.core import backprop, dispatch
 from headrace._src.core.registry import OPS
 from headrace._src.core.state import state
 from headrace._src.data import functions, stages
@@ -27,18 +27,20 @@ from headrace._src.data.plan import Stage
 from headrace._src.prims.ir import current
 from headrace._src.profiler.kernels import KernelTimer
 from headrace._src.profiler.work import Op, OpWork, op_of, place_in
+from headrace._src.runtime.eager import _Warming
 from headrace._src.runtime.interpreter import Step
 from headrace._src.runtime.native import Native
 from headrace._src.runtime.regions import Region
 from headrace._src.tracing.concrete import ConcreteFunction
 from headrace._src.tracing.function import PolymorphicFunction
-from headrace._src.tracing.scopes import get_current_name_scope
+from headrace._src.tracing.scopes import current_scope
 
 _SHORTEST_STAGE = 20_000  # Nanoseconds. Below level 3, a quicker element counts only in its stage's totals.
 
 
 class _Running(threading.local):
     op: Op | None = None  # The eager op that a kernel is launched for.
+    forward: Stack = ()  # Where the op was applied whose gradient is being computed.
 
 
 _running = _Running()
@@ -68,8 +70,10 @@ def _run_op(line: Line, site: Site, attrs: Any, arrays: Sequence[Any], run: Call
 
 
 def _run_eager(line: Line, kind: str, attrs: Any, arrays: Sequence[Any], run: Callable[..., Any], *given: Any) -> Any:
-    scope, place, shapes = get_current_name_scope(), place_of(sys._getframe(2)), _shapes(arrays)
-    op = tuple.__new__(Op, (f"{scope}/{kind}" if scope else kind, kind, place))
+    scope, place, shapes = current_scope(), place_of(sys._getframe(2)), _shapes(arrays)
+    if forward := _running.forward:
+        place = place_in(forward, place)
+    op = tuple.__new__(Op, (scope + kind, kind, place))
     site = line.sites.get((op, shapes)) or line.add_site((op, shapes), Site("op", op[0], place, OpWork(kind, shapes)))
     _running.op = op
     try:
@@ -82,7 +86,7 @@ class _TimedPlan:
     """Stands in an op's table for the plan of its short path."""
 
     def __init__(self, plan: Any, kind: str) -> None:
-        self.plan, self._kind = plan, kind
+        self.plan, self._kind, self.dtype = plan, kind, plan.dtype
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.plan, name)
@@ -93,7 +97,7 @@ class _TimedPlan:
         return _run_eager(recording.line(), self._kind, self.plan.attrs, arrays, self.plan.run, *arrays)
 
 
-def _subclasses(kind: type) -> Iterator[type]:
+def _subclasses(kind: type[Stage]) -> Iterator[type[Stage]]:
     for child in kind.__subclasses__():
         yield child
         yield from _subclasses(child)
@@ -154,6 +158,7 @@ class Probes:
         self.span(PolymorphicFunction, "_trace", "tracing", lambda f, *_: f"trace {f._name}")
         self.span(functions.Traced, "__init__", "tracing", lambda _, f, *__: f"trace {getattr(f, '__name__', '')}")
         self.span(Region, "_lower", "compiling", lambda *_: "lower to primitives")
+        self.span(_Warming, "compile_large", "compiling", lambda *_: "compile an eager op")
         self.span(Native, "__init__", "compiling", lambda *_: "compile")
         self.span(Program, "__init__", "compiling", lambda *_: "make kernels")
         self.span(Cursor, "read", "input", lambda *_: "IteratorGetNext")
@@ -181,12 +186,21 @@ class Probes:
         def interpret(line: Line, original: Any, step: Step, arguments: Sequence[Any]) -> Any:
             if current.trace is not None:  # The step is being compiled, not run.
                 return original(step, arguments)
-            key = step, _shapes(arguments)
+            # The step itself would keep its graph, and so its variables, alive.
+            key = step.op.name, _shapes(arguments), step.op.definition, step.op.stack
             if (site := line.sites.get(key)) is None:
                 op = op_of(step.op, Op("", "", place_of(sys._getframe(2))))
                 site = line.add_site(key, Site("op", op.name, op.place, OpWork(op.type, key[1])))
             return _run_op(line, site, step.op.attrs, arguments, original, step, arguments)
 
+        def differentiate(line: Line, original: Any, record: Any, *rest: Any) -> Any:
+            outer, _running.forward = _running.forward, backprop.forward_stack(record)
+            try:
+                return original(record, *rest)
+            finally:
+                _running.forward = outer
+
+        self.wrap(backprop, "_differentiate", differentiate)
         self.wrap(dispatch, "_execute", execute)
         self.wrap(Step, "run", interpret)
         self.wrap(dispatch, "_Plan", lambda line, original, record: _TimedPlan(original(record), record.type))

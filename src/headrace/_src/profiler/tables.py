@@ -52,7 +52,7 @@ class Cost:
 
     @property
     def rate(self) -> tuple[float, str, float] | None:
-        """The speed of the products or, if they are a small part, of the rest, its unit, and its share of the machine's peak."""
+        """Speed, unit and share of the peak: of the products or, if they are a small part, of the rest."""
         for unit in ("GFLOP/s", "GB/s"):
             time, work, best = self.limited.get(unit, (0, 0, 0))
             if time > self.time / 3:

@@ -11,6 +11,7 @@ from headrace._src.profiler.tables import ACTIVITIES, PARTS, Cost, Tables
 from headrace._src.profiler.timeline import Timeline
 
 _WIDEST = 56  # Characters of a name or of a line of source.
+_CROWDED = 50_000  # Nanoseconds between events, below which recording them takes over a tenth of the time.
 _ALWAYS_SHOWN = ("Python", "waiting for input", "tracing", "compiling")
 
 
@@ -63,7 +64,11 @@ def _activities(tables: Tables) -> str:
 
 def steps(timeline: Timeline, tables: Tables) -> str:
     count, step = len(timeline.steps), tables.typical_step
-    return f"{count:,} step{'s' * (count > 1)} of typically {duration(sum(step))}" if step else "no steps"
+    return (
+        f"{count:,}{'+' * timeline.is_cut} step{'s' * (count > 1)} of typically {duration(sum(step))}"
+        if step
+        else "no steps"
+    )
 
 
 def notes(timeline: Timeline, tables: Tables) -> list[str]:
@@ -72,7 +77,11 @@ def notes(timeline: Timeline, tables: Tables) -> list[str]:
         f"XLA's kernels ran for {duration(tables.on_devices)}. A launch returns before they finish, so a step that "
         "reads no result shows only the host's time."
     )
-    return timeline.warnings + [lagging] * (tables.on_devices > 0)
+    count = sum(site.count for line in timeline.session.recording.lines for site in list(line.sites.values()))
+    crowded = (
+        f"Recording adds a few microseconds of Python to each of these {count:,} events, which shows in the times."
+    )
+    return timeline.warnings + [lagging] * (tables.on_devices > 0) + [crowded] * (count * _CROWDED > tables.length)
 
 
 def status(timeline: Timeline, tables: Tables, detailed: bool) -> str:

@@ -28,7 +28,7 @@ class Timeline:
         self.session, self.zero = session, since or session.start
         self.epoch = session.epoch + self.zero - session.start
         self.length = (session.end or traceme.now()) - self.zero
-        self.warnings = session.warnings
+        self.warnings, self.is_cut = session.warnings, bool(session.recording.full_at)
         records = session.probes.kernels.log.rows.tolist()  # First, as the session may still be adding kernels.
         self.tallies = list(session.probes.kernels.tallies())
         lines = sorted(session.recording.lines, key=lambda line: line.thread is not session.thread)
@@ -77,6 +77,7 @@ class Timeline:
         seats: dict[int, list[Span]] = collections.defaultdict(list)
         for number, seat, start, end in records:
             (work, line, *_), start, end = self.tallies[number], start - self.zero, end - self.zero
+            assert line is not None
             while (around := launch.get(line)) is None or around.end < end:
                 around = launch[line] = next(launches[line], None)
                 if around is None:
@@ -139,12 +140,13 @@ def _kernel_label(work: KernelWork) -> Label:
 
 
 def _marked_steps(rows: list[Row]) -> list[Span]:
-    """The outermost traces that have `_r` or a step number."""
+    """The outermost traces that have `_r` or a step number. One in a function that is being traced times no step."""
 
     def is_step(span: Span) -> bool:
         return bool(span.metadata and (span.metadata.get("_r") or "step_num" in span.metadata))
 
-    steps = [x for row in rows for x in row.spans if is_step(x) and not any(map(is_step, x.ancestors()))]
+    marked = [span for row in rows for span in row.spans if is_step(span)]
+    steps = [span for span in marked if not any(is_step(x) or x.label.kind == "tracing" for x in span.ancestors())]
     for step in steps:
         step.note(_r=1)
     return sorted(steps, key=lambda step: step.start)

@@ -147,7 +147,7 @@ def record_if(condition: Any) -> Any:
 
 
 def _condition() -> Any:
-    if _defaults.writer is None or getattr(state.distribution, "replica", 0):  # Only the first replica records.
+    if _defaults.writer is None or getattr(state.distribution, "replica", None):  # Only the first replica records.
         return False
     return _defaults.condition() if callable(_defaults.condition) else _defaults.condition
 

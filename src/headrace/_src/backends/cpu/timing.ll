@@ -75,8 +75,16 @@ work:
   ret void
 }
 
+; Begins a run, so that the first kernel's time leaves out the way in from Python. The argument is the watch.
+define void @mark(ptr %arguments, i64 %begin, i64 %end, ptr %scratch) nounwind {
+  %watch = load ptr, ptr %arguments
+  %time = call i64 @now()
+  store i64 %time, ptr %watch
+  ret void
+}
+
 ; Follows each kernel. The arguments are the watch, whose first word is when the last kernel ended, the
-; log, and the kernel's tally: its number, calls, time, and the time of the threads that helped.
+; log, and the kernel's tally: its number, calls and time.
 ; There is a unit for each seat of the pool that may have worked.
 define void @stamp(ptr %arguments, i64 %begin, i64 %seats, ptr %scratch) nounwind {
 entry:
@@ -87,16 +95,14 @@ entry:
   %end = call i64 @now()
   %start = load i64, ptr %watch
   store i64 %end, ptr %watch
-  %old = load [4 x i64], ptr %tally
-  %number = extractvalue [4 x i64] %old, 0
-  %calls = extractvalue [4 x i64] %old, 1
-  %time = extractvalue [4 x i64] %old, 2
-  %help = extractvalue [4 x i64] %old, 3
+  %old = load [3 x i64], ptr %tally
+  %number = extractvalue [3 x i64] %old, 0
+  %calls = extractvalue [3 x i64] %old, 1
+  %time = extractvalue [3 x i64] %old, 2
   call void @append(ptr %log, i64 %number, i64 0, i64 %start, i64 %end)
   br label %visit
 visit:
   %seat = phi i64 [1, %entry], [%seat.next, %look], [%seat.next, %collect]
-  %helped = phi i64 [%help, %entry], [%helped, %look], [%helped.next, %collect]
   %more = icmp ult i64 %seat, %seats
   br i1 %more, label %look, label %leave
 look:
@@ -110,16 +116,13 @@ look:
 collect:
   store i64 0, ptr %span
   call void @append(ptr %log, i64 %number, i64 %seat, i64 %first, i64 %last)
-  %busy = sub i64 %last, %first
-  %helped.next = add i64 %helped, %busy
   br label %visit
 leave:
   %calls.next = add i64 %calls, 1
   %took = sub i64 %end, %start
   %time.next = add i64 %time, %took
-  %counted = insertvalue [4 x i64] %old, i64 %calls.next, 1
-  %timed = insertvalue [4 x i64] %counted, i64 %time.next, 2
-  %new = insertvalue [4 x i64] %timed, i64 %helped, 3
-  store [4 x i64] %new, ptr %tally
+  %counted = insertvalue [3 x i64] %old, i64 %calls.next, 1
+  %new = insertvalue [3 x i64] %counted, i64 %time.next, 2
+  store [3 x i64] %new, ptr %tally
   ret void
 }

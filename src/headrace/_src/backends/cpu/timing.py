@@ -31,7 +31,7 @@ _STAMP_CYCLES = 100
 def library(threads: int) -> jit.Library:
     template = string.Template(Path(__file__).with_suffix(".ll").read_text(encoding="utf-8"))
     text = template.substitute(CLOCK=_CLOCK, THREADS=threads, LINE=_LINE, OWNERS=_LINE * threads)
-    with jit.batch(host(), ("task", "stamp")) as load:
+    with jit.batch(host(), ("mark", "task", "stamp")) as load:
         loaded = load(text, lambda: (text, None))
     jit.keep_forever(loaded)
     return loaded
@@ -65,14 +65,13 @@ def _instructions(words: list[int]) -> Iterator[tuple[int, list[int]]]:
 class Timed:
     """`program` does what the original does, for one thread at a time, and fills `log` and `tallies`.
 
-    Each of `launches` has a row in `tallies`: its number in the log, calls, time, and the time that other
-    threads helped. The numbers count up from `first`.
+    Each of `launches` has a row in `tallies`: its number in the log, calls and time. The numbers count up from `first`.
     """
 
     def __init__(self, original: Program, log: Log, first: int) -> None:
         table = original.table
         self.launches = list(table.launches.values())
-        self.tallies = np.zeros((len(self.launches), 4), np.int64)
+        self.tallies = np.zeros((len(self.launches), 3), np.int64)
         self.tallies[:, 0] = range(first, first + len(self.launches))
         self.threads = table.target.threads
         self._log, self._watch = log, aligned_bytes(8 * (_LINE + 1) * self.threads).view(np.int64)
@@ -84,7 +83,7 @@ class Timed:
         watch, run = memoryview(self._watch), original._run  # type: ignore[arg-type]
 
         def timed_run(slots: Any, start: int) -> int:
-            watch[0] = time.perf_counter_ns()
+            watch[0] = time.perf_counter_ns()  # For a long loop that is taken up again.
             return run(slots, start)
 
         self.program._run = timed_run
@@ -95,6 +94,9 @@ class Timed:
         words: list[int] = []
         moved, jumps = {}, []
         for at, instruction in _instructions(table.words.tolist()):
+            if at in (0, table.start):
+                start = len(words)
+                words += [driver.SERIAL, code.address("mark"), 1, 1, _STAMP_CYCLES, 1, -1, watch]
             moved[at] = len(words)
             kind, subject, units, tasks, cycles, count, *operands = instruction
             if kind in (driver.JUMP, driver.JUMP_UNLESS):
@@ -109,6 +111,6 @@ class Timed:
         for at in jumps:
             words[at] = moved[words[at]]
         timed = copy.copy(table)
-        timed.words, timed.start = np.array(words, np.int64), moved[table.start]
+        timed.words, timed.start = np.array(words, np.int64), start
         timed.checks = {moved[at]: check for at, check in table.checks.items()}
         return timed

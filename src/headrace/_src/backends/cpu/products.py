@@ -28,6 +28,7 @@ _PANEL_LIMIT = SCRATCH_BYTES // 4
 _MAX_ROWS = 8  # Each needs a general register.
 _CHUNK_ROWS = 512
 _NEAR_BYTES = 16384  # A panel this small leaves room in the first-level cache.
+_LONG_ENDING = 40  # Cycles for each vector, beyond which the rest of the kernel is a loop, not written out.
 PACKED = "packed"  # Stands for the packed panels among a kernel's arguments.
 
 
@@ -197,6 +198,7 @@ class _Tiles:
                 row = index * self.height
                 height = b.minimum(self.rows - row, self.height) if self.rows % self.height else self.height
                 height = b.select(number.equals(count - 1), height, 0) if count > 1 else height
+                self._free_registers()
                 totals = self._multiply(
                     a, row, source, sizes, index - first, lambda r: self._warm(batch, row + r, column, r < height)
                 )
@@ -206,12 +208,24 @@ class _Tiles:
                     totals = b.when(number > 0, earlier, totals)
                 for at, total in enumerate(totals):
                     b.store(b.at(memory, at * self.lanes, self.dtype), total)
+                self._free_registers()
                 finish = lambda r: self._finish(b.at(memory, r * self.width, self.dtype), batch, row + r, column, masks)
                 b.loop(0, height, finish, runs=count == 1)
 
             b.loop(first, last, tile, runs=True)
 
         b.loop(0, count, block)
+
+    def _free_registers(self) -> None:
+        """Claims to overwrite every vector register.
+
+        LLVM would otherwise keep the constants of a long ending, such as a GELU's, in registers while the tile
+        is multiplied, and the tile's sums in memory.
+        """
+        prefix = "xmm" if self.target.is_x86 else "v" if self.target.triple.startswith(("aarch64", "arm64")) else ""
+        if prefix and weight(self.kernel) >= _LONG_ENDING:
+            names = "".join(f",~{{{prefix}{number}}}" for number in range(self.target.registers))
+            self.builder.emit(f'call i64 asm sideeffect "", "=r{names}"()', I64, 1, [], pure=False)
 
     def _warm(self, batch: list[Any], row: Any, column: Any, wanted: Register) -> None:
         """Fetches what finishing a row will touch. The processor cannot foresee a walk down a panel."""
@@ -277,7 +291,7 @@ class _Tiles:
             position.product = self._load(totals, start)
             position.run(self.kernel.stores)
 
-        if weight(self.kernel) < 40:
+        if weight(self.kernel) < _LONG_ENDING:
             for index, mask in enumerate(masks):
                 vector(index * self.lanes, mask)
         else:

@@ -1,4 +1,4 @@
-"""A model for each operator and each kind of tensor that it takes. `steps` is how far an integer may be from LiteRT's."""
+"""A model for each operator and kind of tensor. `steps` is how far an integer result may be from LiteRT's."""
 
 import dataclasses
 import struct
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from flatbuffers import flexbuffers
 
-from headrace._src.lite.model import Model
+from headrace._src.lite.model import Model, Quantization
 from tests.lite.models import Graph, fed, held, sample, single, state, weights
 
 
@@ -19,6 +19,7 @@ class Case(NamedTuple):
 
 
 CASES = []
+words = str.split
 
 
 def case(code, inputs, outputs=None, steps=0, tolerance=2e-5, **options):
@@ -56,41 +57,20 @@ def scales(count):
 
 
 X, IMAGE = fed(3, 20), (2, 9, 8, 6)
-for code in [
-    "ABS",
-    "CEIL",
-    "COS",
-    "ELU",
-    "EXP",
-    "FLOOR",
-    "GELU",
-    "HARD_SWISH",
-    "L2_NORMALIZATION",
-    "LOGISTIC",
-    "LOG_SOFTMAX",
-    "NEG",
-    "RELU",
-    "RELU6",
-    "RELU_0_TO_1",
-    "RELU_N1_TO_1",
-    "ROUND",
-    "SIGN",
-    "SIN",
-    "SQUARE",
-    "TANH",
-    "ZEROS_LIKE",
-]:
+for code in words("ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH L2_NORMALIZATION LOGISTIC LOG_SOFTMAX NEG") + words(
+    "RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND SIGN SIN SQUARE TANH ZEROS_LIKE"
+):
     case(code, [X])
 for code in ["LOG", "SQRT", "RSQRT"]:
     case(code, [positive(3, 20)])
-for code in ["ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD", "SQUARED_DIFFERENCE"]:
+for code in words("ADD SUB MUL DIV MAXIMUM MINIMUM FLOOR_DIV FLOOR_MOD SQUARED_DIFFERENCE"):
     case(code, [X, fed(20)])
     case(code, [i32(3, 20), held([[-2], [3], [1]])])
-for code in ["ATAN2", "ADD_N", "STABLEHLO_ADD", "STABLEHLO_MULTIPLY", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM"]:
+for code in words("ATAN2 ADD_N STABLEHLO_ADD STABLEHLO_MULTIPLY STABLEHLO_MAXIMUM STABLEHLO_MINIMUM"):
     case(code, [X, X])
-for code in ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]:
+for code in words("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"):
     case(code, [i32(3, 20), i32(20)], flags())
-for code in ["BITWISE_XOR", "RIGHT_SHIFT", "STABLEHLO_AND", "STABLEHLO_SHIFT_LEFT"]:
+for code in words("BITWISE_XOR RIGHT_SHIFT STABLEHLO_AND STABLEHLO_SHIFT_LEFT"):
     case(code, [i32(5), i32(5)])
 case("LESS", [i8(3, 20), i8(3, 20, scale=0.0313, zero=-9)], flags())
 case("EQUAL", [fed(9, type="STRING"), fed(9, type="STRING")], flags())
@@ -116,11 +96,11 @@ case("RANGE", [held(2), held(11), held(3)])
 case("RFFT2D", [fed(2, 4, 7), [4, 8]], fed(type="COMPLEX64"))
 for code in ["REAL", "IMAG", "COMPLEX_ABS"]:
     case(code, [fed(5, type="COMPLEX64")], fed())
-for code in ["MEAN", "SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN"]:
+for code in words("MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN"):
     case(code, [fed(2, 3, 4), [0, -1]], keep_dims=code == "SUM")
 for code in ["REDUCE_ANY", "REDUCE_ALL"]:
     case(code, [flags(9, 2), [1]])
-for code in ["SUM", "PROD", "MAX", "MIN"]:
+for code in words("SUM PROD MAX MIN"):
     case(f"UNSORTED_SEGMENT_{code}", [X, [1, 0, 1], [2]])
 case("SEGMENT_SUM", [X, [0, 0, 1]])
 BOXES = held(np.sort(sample((12, 2, 2), "float32"), 1).reshape(12, 4))
@@ -168,7 +148,7 @@ case("SOFTMAX", [i8(3, 20, scale=0.05)], i8(scale=1 / 256, zero=-128), steps=1, 
 case("SOFTMAX", [u8(3, 20, scale=0.05)], u8(scale=1 / 256, zero=0), steps=1, beta=1.0)
 case("LOG_SOFTMAX", [i8(3, 20)], i8(scale=1 / 16, zero=127), steps=1)
 case("L2_NORMALIZATION", [i8(3, 20)], i8(scale=1 / 128, zero=0), steps=1)
-for code in ["HARD_SWISH", "ABS", "GELU", "ELU", "EXP", "RELU6"]:
+for code in words("HARD_SWISH ABS GELU ELU EXP RELU6"):
     case(code, [i8(3, 20)], i8(scale=0.013, zero=-100), steps=1)
 case("RSQRT", [i8(3, 20, zero=-128)], i8(scale=0.03, zero=-128), steps=1)
 case("SQUARED_DIFFERENCE", [i8(3, 20), i8(20)], i8(scale=0.05, zero=-128), steps=1)
@@ -450,5 +430,83 @@ def composite():
     return Model([main.returns(result), parts.returns(parts.op("NEG", [X]))])
 
 
-CASES += [Case(make.__name__, make()) for make in (choice, running_total, vocabulary, composite)]
+def combining(code, inputs, combiner, **options):
+    """A model of one operator, and a subgraph that applies `combiner` to two scalars or else returns the second."""
+    described, body = single(code, inputs, **options), Graph()
+    first, second = body.input(fed()), body.input(fed())
+    described.subgraphs.append(body.returns(body.op(combiner, [first, second]) if combiner else second))
+    return Case(f"{code}-{combiner}", described)
+
+
+def list_of_rows():
+    """A loop that writes each pass's row to a list, in the way that converters spell it."""
+    main, test, body = Graph(), Graph(), Graph()
+    results = main.op("WHILE", [held(0), fed(3, 2)], [i32(), fed(3, 2)], cond_subgraph_index=1, body_subgraph_index=2)
+    flag, _ = test.op("LESS", [i32(), held(3)], flags()), test.input(fed(3, 2))
+    index, rows = body.input(i32()), body.input(fed(3, 2))
+    following = body.op("ADD", [index, held(1)])
+    kept, resumed = (
+        body.op("CONCATENATION", [body.op("RESHAPE", [x, [1]], i32(1)), [rest]], i32(2))
+        for x, rest in ((index, -1), (following, 0))
+    )
+    some = dataclasses.replace(fed(1, 2), shape_signature=[-1, 2])
+    head, tail = body.op("SLICE", [rows, [0, 0], kept], some), body.op("SLICE", [rows, resumed, [-1, -1]], some)
+    joined = body.op("CONCATENATION", [head, body.op("SUM", [rows, [0]], fed(1, 2), keep_dims=True), tail], fed(3, 2))
+    return Model([main.returns(*results), test.returns(flag), body.returns(following, joined)])
+
+
+def blockwise():
+    graph = Graph()
+    details = (
+        "BlockwiseQuantization",
+        {"scales": graph.add(held(scales(8).reshape(4, 2) * 9, np.float16)), "zero_points": -1, "block_size": 32},
+    )
+    packed = dataclasses.replace(
+        weights(128, dtype="int8"), type="INT4", shape=[4, 64], quantization=Quantization(details=details)
+    )
+    return Model([graph.returns(graph.op("FULLY_CONNECTED", [fed(3, 64), packed, None]))])
+
+
+def unpooling():
+    graph, window = Graph(), struct.pack("<10i", 2, 2, 2, 2, 2, *[0] * 5)
+    pooled = graph.op("MaxPoolingWithArgmax2D", [fed(1, 4, 6, 3)], [fed(1, 2, 3, 3)] * 2, custom=window)
+    return Model([graph.returns(graph.op("MaxUnpooling2D", pooled, custom=window))])
+
+
+for combiner in ("SUM", "MEAN", "SQRTN"):
+    entries = [i32(4), [[0, 0, 0], [0, 0, 1], [1, 1, 0], [1, 2, 1]], [2, 3, 2], positive(4)]
+    case("EMBEDDING_LOOKUP_SPARSE", [*entries, weights(5, 2, 3)], fed(), combiner=combiner)
+case(
+    "LSTM",
+    [fed(2, 3), state(2, 5), weights(20, 8), weights(20), state(2, 5)],
+    [fed()] * 4,
+    kernel_type="BASIC",
+    version=2,
+    **TANH,
+)
+case("REDUCE_WINDOW", [fed(7, 8), held(0.5), *(held(x, np.int64) for x in ([2, 3], [2, 1], [1, 2]))], reduce_function=1)
+options = dict(
+    offset_dims=[2, 3], collapsed_slice_dims=[0], start_index_map=[1, 0], index_vector_dim=2, slice_sizes=[1, 2, 2]
+)
+case("STABLEHLO_GATHER", [fed(5, 4, 2), i32(2, 3, 2)], **options)
+options = dict(
+    update_window_dims=[2, 3], inserted_window_dims=[0], scatter_dims_to_operand_dims=[1, 0], index_vector_dim=2
+)
+for combiner in ("STABLEHLO_ADD", None):
+    inputs = [fed(5, 6, 2), i32(2, 3, 2), fed(2, 3, 2, 2)]
+    CASES.append(combining("STABLEHLO_SCATTER", inputs, combiner, update_computation_subgraph_index=1, **options))
+options = dict(
+    window_dimensions=[2, 3],
+    window_strides=[2, 1],
+    base_dilations=[1, 2],
+    window_dilations=[2, 1],
+    padding=[1, 0, 2, -1],
+)
+CASES.append(
+    combining("STABLEHLO_REDUCE_WINDOW", [fed(7, 8), held(-1.0)], "STABLEHLO_MAXIMUM", body_subgraph_index=1, **options)
+)
+CASES.append(Case("blockwise", blockwise(), tolerance=0.02))
+CASES += [
+    Case(make.__name__, make()) for make in (list_of_rows, unpooling, choice, running_total, vocabulary, composite)
+]
 CASES += [Case("loop", loop(False)), Case("growing_loop", loop(True))]

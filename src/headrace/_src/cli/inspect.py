@@ -25,9 +25,9 @@ from headrace._src.storage.tfrecord import masked_checksum, read_records
 
 _USAGE = """usage: headrace inspect PATH
 
-Describes a SavedModel, a GraphDef or MetaGraphDef (binary or text), a checkpoint (its folder, its
-prefix or any of its files), an event file, a folder of those, or a TFRecord file. Checksums are
-verified. The exit code is 1 if PATH is damaged or is none of these."""
+Describes a SavedModel, a GraphDef or MetaGraphDef (binary or text), a .tflite model, a checkpoint
+(its folder, its prefix or any of its files), an event file, a folder of those, or a TFRecord file.
+Checksums are verified. The exit code is 1 if PATH is damaged or is none of these."""
 _SAMPLED_RECORDS = 1000
 _SHOWN_ENDS = 20
 Lines = Iterator[str]
@@ -213,6 +213,42 @@ def _records(path: str, compression: str) -> Lines:
     yield from _table(f"Features in the first {min(count, _SAMPLED_RECORDS):,} records", rows)
 
 
+def _lite_tensors(body: Any, indices: Iterable[tuple[str, int]]) -> Iterator[tuple[str, ...]]:
+    for name, index in indices:
+        tensor = body.tensors[index]
+        shape, q = [None if size < 0 else size for size in tensor.shape_signature or tensor.shape], tensor.quantization
+        grid = f"scale {q.scale[0]:.6g}, zero point {q.zero_point[0]}" if q and len(q.scale) == 1 else ""
+        yield name or tensor.name, tensor.type.lower(), _shape(shape), grid
+
+
+def _lite(path: str) -> Lines:
+    from headrace._src.lite import graph as lite_graph, model
+
+    with files.translated(path), files.open_binary(path) as file:
+        found = model.read(file.read())
+    yield f"TensorFlow Lite model {path}" + f": {found.description}" * bool(found.description)
+    for signature in found.signatures:
+        yield f"Signature {signature.key}"
+        for title, names in (("inputs", signature.inputs), ("outputs", signature.outputs)):
+            yield from _table(title, _lite_tensors(found.subgraphs[signature.subgraph], sorted(names.items())), "  ")
+    body = found.subgraphs[0]
+    for title, indices in () if found.signatures else (("Inputs", body.inputs), ("Outputs", body.outputs)):
+        yield from _table(title, _lite_tensors(body, (("", index) for index in indices)))
+    stored: collections.Counter[str] = collections.Counter()
+    for tensor in (tensor for body in found.subgraphs for tensor in body.tensors if tensor.data):
+        stored[tensor.type.lower()] += math.prod(tensor.shape)
+    yield from _table("Constants", ((kind, f"{count:,} values") for kind, count in stored.most_common()))
+    yield from _table("Metadata", ((name, f"{len(data):,} bytes") for name, data in found.metadata.items()))
+    operators = [operator for body in found.subgraphs for operator in body.operators]
+    counts = collections.Counter(operator.name for operator in operators)
+    title = f"Operators ({len(operators):,} in {len(found.subgraphs)} subgraph{'s' * (len(found.subgraphs) > 1)})"
+    yield from _table(title, sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+    missing = [(name, counts[name]) for name in sorted({x.name for x in operators if not lite_graph.can_run(x)})]
+    yield from (
+        _table("Operators that headrace cannot run", missing) if missing else ["headrace has every one of these."]
+    )
+
+
 def _file(path: str) -> Lines:
     with files.translated(path), files.open_binary(path) as file:
         start = file.read(12)
@@ -228,9 +264,12 @@ def _file(path: str) -> Lines:
         return _records(path, "GZIP")
     if start[0] == 0x78 and int.from_bytes(start[:2], "big") % 31 == 0:
         return _records(path, "ZLIB")
-    if start[4:8] == b"TFL3" or start.startswith((b"PK\3\4", b"\x89HDF")):
-        kind = "a TensorFlow Lite model" if start[4:8] == b"TFL3" else "an archive, such as Keras writes"
-        raise errors.UnimplementedError.of(f"{path} is {kind}, which `headrace inspect` does not read.")
+    if start[4:8] == b"TFL3":
+        return _lite(path)
+    if start.startswith((b"PK\3\4", b"\x89HDF")):
+        raise errors.UnimplementedError.of(
+            f"{path} is an archive, such as Keras writes, which `headrace inspect` does not read."
+        )
     return _message(path)
 
 

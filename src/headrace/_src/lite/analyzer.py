@@ -25,7 +25,7 @@ def _lines(model: Model, size: int) -> Iterator[str]:
     for at, body in enumerate(model.subgraphs):
         yield f"Subgraph#{at} {body.name}({_listed(body.inputs, at)}) -> [{_listed(body.outputs, at)}]"
         for number, op in enumerate(body.operators):
-            called = [f", Subgraph#{value}" for name, value in op.options.items() if name.endswith("subgraph_index")]
+            called = [f", Subgraph#{index}" for index in op.subgraphs]
             yield f"  Op#{number} {op.name}({_listed(op.inputs, at)}{''.join(called)}) -> [{_listed(op.outputs, at)}]"
         yield f"\nTensors of Subgraph#{at}"
         yield from (f"  {_listed([index], at)}{_tensor(tensor)}" for index, tensor in enumerate(body.tensors))

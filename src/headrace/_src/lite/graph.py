@@ -17,13 +17,20 @@ from headrace._src.core.graph import FuncGraph, building
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state as thread_state
 from headrace._src.core.tensor import EagerTensor, Tensor
-from headrace._src.lite import operators, quantized
+from headrace._src.lite import operators
 from headrace._src.lite.calls import TRANSLATIONS, Call, constant, dtype_of
 from headrace._src.lite.model import DTYPES, MAX_ELEMENTS, Model, Operator, Signature
 from headrace._src.lite.operators.custom import FLEX
 
 MAX_DEPTH = 24  # Of subgraphs that call each other.
-MAX_OPERATORS = 200_000  # Once calls are inlined.
+MAX_OPERATORS = 1_000_000  # Once calls are inlined. A loop's body is built up to three times, and counts so.
+# For an operator whose inputs may be left out, the first that may.
+_OPTIONAL_FROM = {
+    **dict.fromkeys(("RESHAPE", "LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM"), 1),
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D", "FULLY_CONNECTED", "PAD", "PADV2"), 2),
+    **dict.fromkeys(("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", "SVDF"), 3),
+    "BIDIRECTIONAL_SEQUENCE_RNN": 9,
+}
 # What a translation may raise when its operator's inputs or options make no sense.
 _BAD_OPERATOR = (
     ValueError, TypeError, LookupError, AttributeError, ArithmeticError, NotImplementedError, MemoryError,
@@ -62,17 +69,37 @@ class State:
     def reset(self, model: Model, subgraph: int, index: int, shape: Sequence[int]) -> None:
         """Gives a variable tensor a shape, and fills it with zeros."""
         tensor, name = model.subgraphs[subgraph].tensors[index], (subgraph, index)
+        if tensor.type not in DTYPES or tensor.type == "STRING":
+            raise RuntimeError(f"The variable tensor {tensor.name!r} cannot have type {tensor.type}.")
         self.handle(name, dtype_of(tensor), tuple(shape))
-        cell, grid = self.cells[name], quantized.grid_of(tensor)
+        cell, points = self.cells[name], tensor.quantization and tensor.quantization.zero_point
         if cell.declared != tuple(shape):
             cell.declared, self.version = tuple(shape), self.version + 1
-        cell.write(np.full(shape, grid.zero_points[0] if grid and tensor.type == "INT8" else 0, DTYPES[tensor.type]))
+        cell.write(np.full(shape, np.int64(points[0] if points and tensor.type == "INT8" else 0), DTYPES[tensor.type]))
 
 
 def can_run(operator: Operator) -> bool:
     if operator.code == "CUSTOM" and operator.name.startswith(FLEX):
         return operators.custom.has_flex_op(operator.name.removeprefix(FLEX))
     return operator.name in TRANSLATIONS
+
+
+def _measure(model: Model, subgraph: int, depth: int, found: dict[int, tuple[int, int]]) -> tuple[int, int]:
+    """How many operators it takes to build a subgraph with its calls inlined, and how deep they go."""
+    if subgraph not in found and depth <= MAX_DEPTH:
+        count, deepest = 0, 0
+        for operator in model.subgraphs[subgraph].operators:
+            count += 1
+            for callee in operator.subgraphs:
+                size, levels = _measure(model, callee, depth + 1, found)
+                count, deepest = count + size * (3 if operator.code == "WHILE" else 1), max(deepest, levels + 1)
+        found[subgraph] = count, deepest
+    if subgraph not in found or found[subgraph][1] > MAX_DEPTH or found[subgraph][0] > MAX_OPERATORS:
+        raise RuntimeError(
+            f"Subgraph {subgraph} calls itself or is over the limits: calls may nest {MAX_DEPTH} deep, "
+            f"and come to {MAX_OPERATORS} operators."
+        )
+    return found[subgraph]
 
 
 class _Failure(RuntimeError):
@@ -82,8 +109,6 @@ class _Failure(RuntimeError):
 class _Builder:
     def __init__(self, model: Model, state: State) -> None:
         self.model, self.state = model, state
-        self._calling: list[int] = []
-        self._count = 0
         self._arrays: dict[tuple[int, int], np.ndarray] = {}
 
     def call(self, subgraph: int, inputs: Sequence[Any]) -> list[Any]:
@@ -94,15 +119,9 @@ class _Builder:
     def run(self, subgraph: int, inputs: Sequence[Any]) -> dict[int, Any]:
         """Returns every tensor that the subgraph takes or computes, by index."""
         body = self.model.subgraphs[subgraph]
-        if subgraph in self._calling or len(self._calling) >= MAX_DEPTH:
-            raise ValueError(f"subgraph {subgraph} calls itself, or calls nest more than {MAX_DEPTH} deep")
         if len(inputs) != len(body.inputs):
             raise ValueError(f"subgraph {subgraph} takes {len(body.inputs)} inputs, not {len(inputs)}")
-        self._count += len(body.operators) + 1
-        if self._count > MAX_OPERATORS:
-            raise ValueError(f"with its calls inlined the model has more than {MAX_OPERATORS} operators")
         values = dict(zip(body.inputs, inputs))
-        self._calling.append(subgraph)
         for number, operator in enumerate(body.operators):
             try:
                 self._add(subgraph, operator, values)
@@ -110,10 +129,11 @@ class _Builder:
                 where = f" of subgraph {subgraph}" * bool(subgraph)
                 reason = str(error).partition(" [Op:")[0] or type(error).__name__
                 raise _Failure(f"Node number {number} ({operator.name}){where} failed to prepare: {reason}") from None
-        self._calling.pop()
         return values
 
     def _add(self, subgraph: int, operator: Operator, values: dict[int, Any]) -> None:
+        if -1 in operator.inputs[: _OPTIONAL_FROM.get(operator.code)] + operator.outputs:
+            raise ValueError("a tensor that it needs is left out")
         call, graph = Call(self, subgraph, operator), thread_state.graph
         scope = graph and graph.scope
         if graph is not None and call.outputs:  # Errors and profiles then name the layer that the op came from.
@@ -146,7 +166,16 @@ class _Builder:
             raise ValueError(f"tensor {index} ({tensor.name!r}) is used before anything gives it a value")
         if (subgraph, index) not in self._arrays:
             self._arrays[subgraph, index] = tensor.array()
-        return constant(self._arrays[subgraph, index])
+        stored, details = constant(self._arrays[subgraph, index]), tensor.quantization and tensor.quantization.details
+        if not details or details[0] != "BlockwiseQuantization":
+            return stored
+        # Each run of `block_size` along the last axis has a scale, and perhaps a zero point, in other tensors.
+        blocks, tensors = [-1, details[1]["block_size"]], self.model.subgraphs[subgraph].tensors
+        scales, zeros = (
+            raw.Cast(constant(tensors[at].array().reshape(-1, 1) if at >= 0 else 0), dtypes.float32)
+            for at in (details[1]["scales"], details[1]["zero_points"])
+        )
+        return raw.Reshape((raw.Reshape(raw.Cast(stored, dtypes.float32), blocks) - zeros) * scales, tensor.shape)
 
     def assign(self, call: Call, position: int, value: Tensor) -> None:
         """Gives a new value to the variable tensor that is an operator's input."""
@@ -171,6 +200,7 @@ def build(
     """The graph takes the subgraph's inputs, with `shapes`. Raises RuntimeError for an operator that cannot run."""
     if missing := sorted({op.name for each in model.subgraphs for op in each.operators if not can_run(op)}):
         raise RuntimeError(f"The model has operators that headrace cannot run: {', '.join(missing)}.")
+    _measure(model, subgraph, 0, {})
     body, version = model.subgraphs[subgraph], None
     while version != state.version:
         builder, version = _Builder(model, state), state.version

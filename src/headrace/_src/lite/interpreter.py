@@ -80,7 +80,8 @@ class SignatureRunner:
                     f"Invalid Input name ({min(kwargs.keys() - inputs)}) for SignatureDef: it takes {list(inputs)}"
                 )
             raise ValueError(
-                f"Invalid number of inputs provided for running a SignatureDef, expected {len(inputs)} vs provided {len(kwargs)}"
+                f"Invalid number of inputs provided for running a SignatureDef, "
+                f"expected {len(inputs)} vs provided {len(kwargs)}"
             )
         for name, value in kwargs.items():
             if (shape := np.shape(value)) != runner.shape(inputs[name]):
@@ -114,7 +115,8 @@ class Interpreter:
         experimental_preserve_all_tensors: bool = False, experimental_disable_delegate_clustering: bool = False,
         experimental_default_delegate_latest_features: bool = False,
         experimental_compress_quantization_zero_points: bool = False,
-        experimental_disable_delegate_node_fusion: bool = False, experimental_force_delegate_node_profiling: bool = False,
+        experimental_disable_delegate_node_fusion: bool = False,
+        experimental_force_delegate_node_profiling: bool = False,
     ) -> None:  # fmt: skip
         if not isinstance(experimental_op_resolver_type, OpResolverType):
             raise ValueError(f"Unrecognized passed in op resolver type: {experimental_op_resolver_type}")

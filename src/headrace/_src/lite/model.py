@@ -97,9 +97,15 @@ class Operator:
     mutating_variable_inputs: list[bool] = field(default_factory=list)
 
     @property
+    def subgraphs(self) -> list[int]:
+        """The indices of the subgraphs that it calls."""
+        single = [value for name, value in self.options.items() if name.endswith("subgraph_index")]
+        return single + (self.options.get("branch_subgraph_indices") or [])
+
+    @property
     def name(self) -> str:
         """What to call this operator in a message."""
-        return self.custom_code or self.code if self.code == "CUSTOM" else self.code
+        return (self.custom_code or self.code) if self.code == "CUSTOM" else self.code
 
 
 @dataclass
@@ -164,11 +170,14 @@ def _densify(tensor: Tensor, values: np.ndarray) -> np.ndarray:
         if sorted(order) != list(range(rank + len(blocked))) or len(levels) != len(order):
             raise ValueError("its levels do not match its shape")
         positions: list[np.ndarray] = []  # For each level so far, the index of every entry reached.
-        count = 1
+        count, most = (
+            1,
+            max(len(values), *(len((x.get("array_segments") or ("", {}))[1].get("values") or ()) for x in levels)),
+        )
         for level in levels:
             if level["format"] == "DENSE":
-                if not 0 <= count * level["dense_size"] <= math.prod(tensor.shape):
-                    raise ValueError("a level is larger than the tensor")
+                if not 0 <= count * level["dense_size"] <= most:
+                    raise ValueError("a level has more entries than are stored")
                 repeats, indices = level["dense_size"], np.tile(np.arange(level["dense_size"]), count)
             else:
                 repeats = np.diff(level["array_segments"][1]["values"])
@@ -224,9 +233,8 @@ def _decode(reader: flatbuffer.Reader) -> Model:
         used = subgraph.inputs + subgraph.outputs
         for operator in subgraph.operators:
             used += [index for index in operator.inputs + operator.outputs + operator.intermediates if index != -1]
-            for name, value in operator.options.items():
-                if name.endswith("subgraph_index"):
-                    _pick(subgraphs, value, "subgraph")
+            for index in operator.subgraphs:
+                _pick(subgraphs, index, "subgraph")
         for index in used:
             _pick(subgraph.tensors, index, "tensor")
     signatures = []

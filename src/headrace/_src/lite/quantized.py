@@ -56,6 +56,8 @@ def grid_of(tensor: model.Tensor | None) -> Grid | None:
     q = tensor and tensor.quantization
     if tensor is None or not q or "INT" not in tensor.type:
         return None
+    if q.details and q.details[0] == "BlockwiseQuantization" and tensor.data:
+        return None  # Such a constant is made real as it is read.
     if q.details:
         raise NotImplementedError(f"tensor {tensor.name!r} has {q.details[0]}, which is not supported")
     if not any(q.scale):

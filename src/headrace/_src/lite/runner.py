@@ -131,7 +131,9 @@ class Runner:
             raise ValueError("Tensor data is null. Run allocate_tensors() first")
         if tensor.is_variable:
             return self._lent[index] if index in self._lent else self.state.cells[self.index, index].read()
-        if tensor.type not in DTYPES or index not in self.body.inputs and index not in self._outputs:
+        if tensor.type not in DTYPES:
+            raise ValueError(f"Tensor {index} ({tensor.name!r}) is a {tensor.type}, which has no array.")
+        if index not in self.body.inputs and index not in self._outputs:
             raise ValueError(
                 f"Tensor data is null: tensor {index} ({tensor.name!r}) is not kept. "
                 "To read any tensor, make the Interpreter with experimental_preserve_all_tensors=True."
@@ -173,7 +175,7 @@ class Runner:
         outer, this_thread.threads = this_thread.threads, self.threads
         try:
             results = self._executor([values[at] if at in values else self.get(at) for at in self.body.inputs])
-        except (errors.OpError, MemoryError) as error:
+        except (errors.OpError, MemoryError, TypeError, ValueError) as error:
             raise RuntimeError(f"The model failed to invoke: {error}") from None
         finally:
             this_thread.threads = outer

@@ -10,7 +10,7 @@ import numpy as np
 from headrace._src import prims as p
 from headrace._src.core.registry import raw
 from headrace._src.lite import quantized
-from headrace._src.lite.calls import Call, scalar, translates
+from headrace._src.lite.calls import Call, dtype_of, in_primitives, scalar, translates
 from headrace._src.lite.operators.layers import scatter_windows
 from headrace._src.prims import Array
 
@@ -88,6 +88,38 @@ def transpose_conv_with_bias(call: Call, *inputs: Any) -> Any:
         return scatter_windows(options, p.reshape(patches, (*x.shape[:-1], *window, outputs)), window, space) + bias
 
     return call.compute(body, inputs)
+
+
+def _pool_window(call: Call) -> tuple[int, int]:
+    """The height and width in a MediaPipe pool's options: int32s of the padding, the strides and the window."""
+    _, *strides, width, height = struct.unpack_from("<5i", call.operator.custom_options or b"")
+    if strides != [width, height] or min(strides) < 1:
+        raise NotImplementedError("its strides must equal its window")
+    return height, width
+
+
+@translates("MaxPoolingWithArgmax2D")
+@in_primitives
+def max_pool_with_places(call: Call, x: Array) -> list[Array]:
+    """MediaPipe's operator. A place is counted within its window, and is stored as the bits of an int32."""
+    window = _pool_window(call)
+    if x.ndim != 4 or x.shape[1] % window[0] or x.shape[2] % window[1]:
+        raise NotImplementedError(f"windows of {window} must tile the image, whose shape is {list(x.shape)}")
+    patches = p.windows(x, window, window, (1, 1))
+    patches = p.reshape(patches, (*patches.shape[:3], -1, x.shape[3]))
+    places = p.arg_extreme("maximum", patches, 3, np.int32)
+    return [p.reduce_max(patches, 3), p.bitcast(places, dtype_of(call.outputs[1]).numpy)]
+
+
+@translates("MaxUnpooling2D")
+@in_primitives
+def max_unpool(call: Call, x: Array, places: Array) -> Array:
+    (height, width), (batch, rows, columns, channels) = _pool_window(call), x.shape
+    if places.dtype.itemsize != 4:
+        raise ValueError(f"its places are {places.dtype}")
+    spread, places = (p.reshape(y, (batch, rows, 1, columns, 1, channels)) for y in (x, p.bitcast(places, np.int32)))
+    own = p.reshape(p.iota((height * width,), 0, np.int32), (height, 1, width, 1))
+    return p.reshape(p.select(p.equal(places, own), spread, 0), (batch, rows * height, columns * width, channels))
 
 
 def _suppress(boxes: np.ndarray, scores: np.ndarray, most: int, settings: dict[str, Any]) -> np.ndarray:

@@ -8,7 +8,10 @@ import numpy as np
 
 from headrace._src import prims as p
 from headrace._src.base import dtypes
+from headrace._src.base.tensor_shape import is_known
 from headrace._src.core.registry import raw
+from headrace._src.core.state import state
+from headrace._src.core.static import Operand
 from headrace._src.lite.calls import Call, Translation, constant, dtype_of, in_floats, on_one_grid, scalar, translates
 from headrace._src.prims import Array
 
@@ -70,9 +73,46 @@ def fill(call: Call, sizes: Any, value: Any) -> Any:
     return raw.Fill(sizes, scalar(value))
 
 
+def _first_of(sizes: Any, rest: int) -> Any:
+    """The scalar i, if `sizes` was made as [i, rest, rest, ...]."""
+    if sizes.op.type != "ConcatV2" or set(Operand.of(sizes).items[1:]) != {rest}:
+        return None
+    first = sizes.op.inputs[0]
+    return first.op.inputs[0] if first.op.type == "Reshape" and first._dims == (1,) else None
+
+
+def _replaced_row(head: Any, row: Any, tail: Any) -> tuple[Any, Any] | None:
+    """(x, i), if the three are x[:i], one row and x[i + 1:].
+
+    That is how a converter writes an item to a list. As an update it keeps a loop's shapes fixed, so it compiles.
+    """
+    if state.graph is None or not head.op.type == tail.op.type == "Slice":
+        return None
+    (x, start, kept), (other, resumed, rest) = head.op.inputs, tail.op.inputs
+    if x is not other or not is_known(x._dims) or row._dims != (1, *x._dims[1:]):
+        return None
+    index, following = _first_of(kept, -1), _first_of(resumed, 0)
+    if index is None or following is None or following.op.type != "ADD" or following.op.inputs[0] is not index:
+        return None
+    found = [set(Operand.of(y).items) for y in (start, rest, following.op.inputs[1])]
+    return (x, index) if found == [{0}, {-1}, {1}] else None
+
+
+def _replace_row(x: Array, index: Array, row: Array) -> Array:
+    p.check_range(index, x.shape[0], "index")
+    return p.dynamic_update_slice(x, row, [p.reshape(index, ()), *[np.zeros((), index.dtype)] * (x.ndim - 1)])
+
+
 @translates("CONCATENATION")
 @on_one_grid
 def concatenation(call: Call, *inputs: Any) -> Any:
+    if (
+        len(inputs) == 3
+        and call.options["axis"] == 0
+        and call.activation == "NONE"
+        and (found := _replaced_row(*inputs))
+    ):
+        return call.compute(_replace_row, [*found, inputs[1]])
     joined = raw.ConcatV2(inputs, call.options["axis"]) if len(inputs) > 1 else inputs[0]
     if call.activation == "NONE":
         return joined
@@ -143,6 +183,19 @@ def embedding_lookup(call: Call, ids: Any, table: Any) -> Any:
     )
 
 
+@translates("EMBEDDING_LOOKUP_SPARSE")
+def sparse_embedding_lookup(call: Call, ids: Any, indices: Any, shape: Any, weights: Any, table: Any) -> Any:
+    """Combines the weighted rows of the entries whose indices differ only in the last."""
+    outer, combiner = shape[:-1], call.options["combiner"]
+    bags = raw.Sum(indices[:, :-1] * raw.Cumprod(outer, 0, exclusive=True, reverse=True), 1)
+    rows = raw.Reshape(raw.GatherV2(table, ids, 0), [raw.Size(ids), raw.Prod(raw.Shape(table)[1:], 0)])
+    total = raw.UnsortedSegmentSum(rows * weights[:, None], bags, raw.Prod(outer, 0))
+    if combiner != "SUM":
+        mass = raw.UnsortedSegmentSum(weights if combiner == "MEAN" else weights * weights, bags, raw.Prod(outer, 0))
+        total = raw.DivNoNan(total, (mass if combiner == "MEAN" else raw.Sqrt(mass))[:, None])
+    return raw.Reshape(total, raw.ConcatV2([outer, raw.Shape(table)[1:]], 0))
+
+
 @translates("HASHTABLE_LOOKUP")
 def hashtable_lookup(call: Call, wanted: Any, keys: Any, values: Any) -> Any:
     def body(wanted: Array, keys: Array, values: Array) -> list[Array]:
@@ -167,27 +220,3 @@ def sparse_to_dense(call: Call, indices: Any, shape: Any, values: Any, default: 
 @translates("UNIQUE")
 def unique(call: Call, x: Any) -> Any:
     return raw.Unique(x, dtype_of(call.outputs[1]))
-
-
-def _spread_out(x: Array, fill: Array, steps: list[int], widths: list[tuple[int, int]]) -> Array:
-    if not len(steps) == len(widths) == x.ndim or min(steps, default=1) < 1:
-        raise ValueError(f"the steps {steps} and the padding {widths} do not fit a rank of {x.ndim}")
-    fill = p.reshape(fill, ())
-    if max(steps, default=1) > 1:
-        x = p.select(p.dilate(p.full(x.shape, True, np.dtype(bool)), steps), p.dilate(x, steps), fill)
-    return p.pad(x, widths, fill)
-
-
-@translates("DILATE")
-def dilate(call: Call, x: Any, steps: Any, fill: Any) -> Any:
-    return call.compute(
-        lambda x, fill, steps: _spread_out(x, fill, steps.tolist(), [(0, 0)] * x.ndim), [x, fill], sizes=[steps]
-    )
-
-
-@translates("STABLEHLO_PAD")
-def pad_between(call: Call, x: Any, fill: Any) -> Any:
-    low, high, between = (
-        call.options[name] or [] for name in ("edge_padding_low", "edge_padding_high", "interior_padding")
-    )
-    return call.compute(lambda x, fill: _spread_out(x, fill, [n + 1 for n in between], list(zip(low, high))), [x, fill])

@@ -230,10 +230,27 @@ def _rnn(call: Call, tensors: Sequence[Any], x: int, first: int, backward: bool 
     return outputs
 
 
+def _basic_lstm(call: Call, x: Any, hidden: Any, weights: Any, bias: Any, cell: Any) -> list[Any]:
+    """One step with one matrix for all the gates. The state is among the inputs, and the last two results are scratch."""
+    x, hidden, weights, bias, cell = (
+        call.to_real(y, call.grid(at)) for at, y in enumerate((x, hidden, weights, bias, cell))
+    )
+    joined = raw.ConcatV2([x, hidden], -1)
+    gates = raw.MatMul(joined, weights, transpose_b=True) + bias
+    admit, candidate, forget, output = raw.Split(1, gates, 4)
+    cell = raw.Sigmoid(admit) * raw.Tanh(candidate) + raw.Sigmoid(forget) * cell
+    results = [raw.Sigmoid(output) * raw.Tanh(cell), cell, joined, gates]
+    results = [call.from_real(y, quantized.grid_of(tensor)) for y, tensor in zip(results, call.outputs)]
+    for position, value in zip((1, 4), results):
+        if call.tensors[call.operator.inputs[position]].is_variable:
+            call.builder.assign(call, position, value)
+    return results
+
+
 @translates("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 def lstm(call: Call, *tensors: Any) -> Any:
     if call.options.get("kernel_type") == "BASIC":
-        raise NotImplementedError("the BASIC kernel is not supported")
+        return _basic_lstm(call, *tensors)
     return (_Lstm if call.grid(0) is None else _IntegerLstm)(call, tensors, 0, 1, 18).run()
 
 

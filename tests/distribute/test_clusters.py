@@ -82,7 +82,8 @@ def test_the_base_install_mirrors_and_names_the_extra():
         strategy = tf.distribute.MirroredStrategy()
         print(int(strategy.reduce("SUM", strategy.run(lambda: tf.constant(3)), None)))
         spec = tf.train.ClusterSpec({JOBS})
-        tf.distribute.MultiWorkerMirroredStrategy(tf.distribute.cluster_resolver.SimpleClusterResolver(spec, "", "chief", 0))
+        resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(spec, "", "chief", 0)
+        tf.distribute.MultiWorkerMirroredStrategy(resolver)
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
     assert done.stdout == "6\n" and "install headrace[xla]" in done.stderr

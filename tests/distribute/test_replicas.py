@@ -81,6 +81,12 @@ def test_all_reduce_and_all_gather_have_gradients(maybe_traced):
     assert parts(gradients) == [[6 + 0], [12 + 3, 12 + 6], [18 + 9, 18 + 12, 18 + 15]]
 
 
+def test_a_tensor_that_replicas_share_counts_once(strategy):
+    shared = tf.constant(1.0)
+    once, twice = strategy.run(lambda: context().all_reduce("SUM", [shared, tf.identity(shared)]))
+    assert parts(once) == [1, 1] and parts(twice) == [2, 2]
+
+
 def test_slices_stay_sparse(strategy):
     step = lambda: context().all_reduce("MEAN", tf.IndexedSlices(tf.ones([1, 2]), replica(tf.int32)[None], [3, 2]))
     for result in strategy.run(step).values:

@@ -61,7 +61,7 @@ def fitted(strategy, keras, **options):
         model = keras.Sequential([layers.Dense(3, kernel_regularizer="l2"), normalization, layers.Dense(1)])
         model.build((None, 4))
         model.compile(keras.optimizers.SGD(0.1, 0.9), "mse", metrics=["mae"], **options)
-    return model, model.fit(X[:28], Y[:28], 8, epochs=2, shuffle=False, verbose=0).history
+    return model, model.fit(X, Y, 8, epochs=2, shuffle=False, verbose=0).history
 
 
 @pytest.fixture(scope="module")
@@ -73,9 +73,18 @@ def on_one_device(keras):
 def test_keras(keras, on_one_device, count, options):
     (model, history), (expected, expected_history) = fitted(mirrored(count), keras, **options), on_one_device
     assert_same(model.weights, expected.weights)
-    np.testing.assert_allclose(history["mae"], expected_history["mae"], 1e-4)
+    for name in ("loss", "mae"):
+        np.testing.assert_allclose(history[name], expected_history[name], 1e-4)
     np.testing.assert_allclose(model.predict(X, 8, verbose=0), expected(X), rtol=1e-3, atol=1e-5)
     np.testing.assert_allclose(*(each.evaluate(X, Y, 7, verbose=0)[1] for each in (model, expected)), 1e-4)
+
+
+def test_an_empty_replica_spreads_no_nan(strategy, keras):
+    with strategy.scope():
+        model = keras.Sequential([keras.layers.Dense(1, activity_regularizer="l2"), keras.layers.BatchNormalization()])
+        model.compile("sgd", "mse")
+    losses = model.fit(X, Y, 32, verbose=0).history["loss"]
+    assert np.isfinite(losses).all() and all(np.isfinite(copies(weight)).all() for weight in model.weights)
 
 
 def test_a_traced_step_is_one_compiled_region(strategy):

@@ -72,8 +72,8 @@ def keras():
         keras.callbacks.BackupAndRestore(f"{folder}/backup"),
         keras.callbacks.ModelCheckpoint(f"{folder}/{worker}-{{epoch}}.weights.h5", save_weights_only=True),
     ]
-    history = model.fit(X[:24], Y[:24], 6, epochs=4, shuffle=False, verbose=0, callbacks=callbacks)
-    results = model.predict(X, 8, verbose=0), model.evaluate(X[:24], Y[:24], 6, verbose=0), history.history["mae"][-1]
+    history = model.fit(X, Y, 6, epochs=4, shuffle=False, verbose=0, callbacks=callbacks)
+    results = model.predict(X, 8, verbose=0), model.evaluate(X, Y, 7, verbose=0), history.history["mae"][-1]
     return [*model.weights, *results], {"first": history.epoch[0]}
 
 

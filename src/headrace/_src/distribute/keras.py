@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace._src.api.distribute import ReduceOp, chiefs_turn, cluster_of, get_replica_context, get_strategy
-from headrace._src.base import dtypes
+from headrace._src.base import dtypes, nest
 from headrace._src.core.registry import raw
 from headrace._src.distribute.values import select
 
@@ -30,6 +30,44 @@ def _check_finite(method: Callable[..., Any], optimizer: Any, grads: Any) -> Any
     if context is None or get_strategy().num_replicas_in_sync == 1:
         return finite
     return raw.Equal(context.all_reduce(ReduceOp.SUM, raw.Cast(raw.LogicalNot(finite), dtypes.int32)), 0)
+
+
+def _weigh_steps(method: Callable[..., Any], model: Any, step_function: Callable[..., Any]) -> Any:
+    """Keras would give each replica's mean loss the same weight, however few rows of a short batch it has."""
+
+    def step(data: Any) -> Any:
+        context = get_replica_context()
+        batches = [x for x in nest.flatten(data) if hasattr(x, "dtype") and len(x.shape or ())]
+        if context.num_replicas_in_sync > 1 and batches:
+            rows = raw.Cast(sys.modules["keras"].ops.shape(batches[0])[0], dtypes.float32)
+            context.batch_share = raw.DivNoNan(rows, context.all_reduce(ReduceOp.SUM, raw.Identity(rows)))
+        return step_function(data)
+
+    return method(model, step_function if model.distribute_strategy.num_replicas_in_sync == 1 else step)
+
+
+def _by_share(op: str) -> Callable[..., Any]:
+    def wrapper(method: Callable[..., Any], loss: Any) -> Any:
+        share = getattr(get_replica_context(), "batch_share", None)
+        return method(loss) if share is None else getattr(raw, op)(loss, raw.Cast(share, loss.dtype))
+
+    return wrapper
+
+
+def _reduce(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Keras would leave the losses of a replica's empty batch unreduced, if it can see that there are none."""
+    loss, reduction = method(*args, **kwargs), kwargs.get("reduction", args[2] if args[2:] else "mean")
+    unreduced = reduction not in (None, "none") and get_strategy().num_replicas_in_sync > 1 and loss.shape == (0,)
+    return raw.Sum(loss, 0) if unreduced else loss
+
+
+def _moments(method: Callable[..., Any], layer: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    """Those of a replica's empty batch would be NaN, and spread through the gradients to every weight."""
+    moments = method(layer, inputs, *args, **kwargs)
+    if get_strategy().num_replicas_in_sync == 1 or layer.synchronized:
+        return moments
+    known, has_rows = (layer.moving_mean, layer.moving_variance), raw.Size(inputs) > 0
+    return tuple(raw.SelectV2(has_rows, x, raw.Cast(moving, x.dtype)) for x, moving in zip(moments, known))
 
 
 def _on_the_chief(method: Callable[..., Any], callback: Any, *args: Any, **kwargs: Any) -> None:
@@ -55,6 +93,11 @@ def _resume(method: Callable[..., Any], callback: Any, *args: Any, **kwargs: Any
 
 _pending = [
     ("models.model", "Model", "_maybe_symbolic_build", _build),
+    ("models.model", "Model", "_make_function", _weigh_steps),
+    ("losses", "loss", "reduce_values", _reduce),
+    ("losses", "loss", "scale_loss_for_distribution", _by_share("MulNoNan")),
+    ("losses", "loss", "unscale_loss_for_distribution", _by_share("DivNoNan")),
+    ("layers.normalization.batch_normalization", "BatchNormalization", "_moments", _moments),
     ("optimizers.loss_scale_optimizer", "LossScaleOptimizer", "check_finite", _check_finite),
     ("callbacks.model_checkpoint", "ModelCheckpoint", "_save_model", _on_the_chief),
     ("callbacks.backup_and_restore", "BackupAndRestore", "_save_model", _on_the_chief),

@@ -100,6 +100,7 @@ class ReplicaContext(distribute.ReplicaContext):
         self.devices = (extended.worker_devices[index],)
         self._standing = Standing(strategy, index, extended._replica_ids[index])
         self._graph = state.graph
+        self.batch_share: Any = None  # In one of Keras's steps, this replica's fraction of the rows.
         self.outer_tapes, self.linked = state.tapes, set[int]()
         self._made, self._counts = made, collections.Counter[str]()
 
@@ -149,7 +150,7 @@ class ReplicaContext(distribute.ReplicaContext):
             inputs, outputs = [mine[place] for place in places], [results[place] for place in places]
             record = Record(identity_n, inputs, outputs, {}, (len(inputs),))
             record.gradient = lambda _, *arriving: gradient(
-                inputs, [raw.ZerosLike(y) if dy is None else convert_to_tensor(dy) for y, dy in zip(outputs, arriving)]
+                inputs, [raw.ZerosLike(y) if dy is None else raw.Identity(dy) for y, dy in zip(outputs, arriving)]
             )
             for tape in tapes:
                 tape.record(record)

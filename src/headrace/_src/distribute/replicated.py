@@ -170,7 +170,8 @@ class ReplicatedExtended(StrategyExtended):
         return [next(reduced) if flag else common(*pair) for pair, flag in zip(pairs, varies)]
 
     def _all_reduce(self, reduce_op: ReduceOp, values: list[Any], options: Any) -> list[Any]:
-        pairs = [(None if x is None else self._spread(x), self._devices) for x in values]
+        # One tensor that all replicas were given is one value, and counts once, as in TensorFlow.
+        pairs = [(x if x is None or isinstance(x, Parts) else PerReplica([x]), self._devices) for x in values]
         return self.batch_reduce_to(reduce_op, pairs, options)
 
     def _all_gather(self, values: list[Any], axis: int, options: Any) -> list[Any]:

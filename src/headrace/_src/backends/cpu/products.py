@@ -55,7 +55,8 @@ def _choose_tile(rows: int, columns: int, lanes: int, registers: int, tight: boo
         return _pieces(rows, height) * _pieces(columns, vectors * lanes) * step
 
     tiles = [(height, vectors) for height in range(1, _MAX_ROWS + 1) for vectors in range(1, 9)]
-    return min((tile for tile in tiles if tile[0] * tile[1] + (tile[1] + 2) * copies - 1 <= registers), key=cycles)
+    room = max(registers, 3 * copies)  # The smallest tile will have to do, even if it spills.
+    return min((tile for tile in tiles if tile[0] * tile[1] + (tile[1] + 2) * copies - 1 <= room), key=cycles)
 
 
 class _Tiles:

@@ -231,7 +231,7 @@ def _rnn(call: Call, tensors: Sequence[Any], x: int, first: int, backward: bool 
 
 
 def _basic_lstm(call: Call, x: Any, hidden: Any, weights: Any, bias: Any, cell: Any) -> list[Any]:
-    """One step with one matrix for all the gates. The state is among the inputs, and the last two results are scratch."""
+    """One step with one matrix for all gates. The state is among the inputs, and the last two results are scratch."""
     x, hidden, weights, bias, cell = (
         call.to_real(y, call.grid(at)) for at, y in enumerate((x, hidden, weights, bias, cell))
     )

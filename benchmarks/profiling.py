@@ -2,9 +2,9 @@
 
     python profiling.py [--workload transformer_train] [--rounds 15]
 
-Each condition takes turns with the plain step in one process. A figure is the median, over the rounds, of a condition's median step
-against the plain step of the same round. "Off" compares the best step after all sessions with the best before any,
-and an eager op likewise, so it also shows the noise.
+Each condition takes turns with the plain step in one process. A figure is the median, over the rounds, of a
+condition's median step against the plain step of the same round. "Off" compares the best step after all
+sessions with the best before any, and an eager op likewise, so it also shows the noise.
 """
 
 from __future__ import annotations

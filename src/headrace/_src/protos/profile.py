@@ -1,4 +1,4 @@
-"""The messages of a profile that XProf reads, and of the service that captures one."""
+"""The messages of a profile that XProf reads, of the service that captures one, and of version 1's counts."""
 
 from headrace._src.protos.schema import define, lookup
 
@@ -17,6 +17,10 @@ _TYPES = define(
         "XPlane": """id=1:int64 name=2:string lines=3:XLine* event_metadata=4:int64>XEventMetadata
             stat_metadata=5:int64>XStatMetadata stats=6:XStat*""",
         "XSpace": "planes=1:XPlane* errors=2:string* warnings=3:string* hostnames=4:string*",
+        "GraphNodeProto": """name=1:string parameters=4:int64 float_ops=13:int64 total_parameters=8:int64
+            total_float_ops=14:int64 children=12:GraphNodeProto*""",
+        "MultiGraphNodeProto": """name=1:string parameters=4:int64 float_ops=5:int64 total_parameters=8:int64
+            total_float_ops=9:int64 graph_nodes=10:GraphNodeProto* children=11:MultiGraphNodeProto*""",
         "OpMetadata": "op_name=2:string",
         "HloInstructionProto": "name=1:string opcode=2:string metadata=7:OpMetadata called_computation_ids=38:int64*",
         "HloComputationProto": "instructions=2:HloInstructionProto* id=5:int64",

@@ -76,6 +76,8 @@ class Line:
         self.name = self.thread.name
         self.events: list[tuple[Site, int, int, str, Any]] = []
         self.sites: dict[Any, Site] = {}
+        self.room = owner.rooms[self.thread is owner.thread]
+        self.full_at = 0  # When the first event that was dropped began, other than a call of a Python function.
         self.dropped: collections.Counter[str] = collections.Counter()
         self.spent = [0] * (COMPILING + 1)
         self.activity, self.annotation = PYTHON, ""
@@ -84,10 +86,10 @@ class Line:
 
     def add_site(self, key: Any, site: Site) -> Site:
         """Returns the site to count in, which is one for all the rest once there are too many."""
-        if self.owner.room["site"] <= 0:
+        if self.room["site"] <= 0:
             self.dropped["site"] += 1
             return self.sites.setdefault(site.kind, Site(site.kind, "(others)", None))
-        self.owner.room["site"] -= 1
+        self.room["site"] -= 1
         self.sites[key] = site
         return site
 
@@ -117,23 +119,25 @@ class Line:
         if self.activity != outer:
             self.activity, self.resumed = outer, end
         if end - start >= shortest:
-            room = self.owner.room
+            room = self.room
             if room[site.kind] > 0:
                 room[site.kind] -= 1
                 self.events.append((site, start, end, self.annotation, metadata))
             else:
                 self.dropped[site.kind] += 1
-                self.owner.full_at = self.owner.full_at or start
+                self.full_at = self.full_at or start * (site.kind != "python")
 
 
 class Recording:
-    """The lines of all threads. Spans of a level above `level` are left out."""
+    """The lines of all threads. Spans of a level above `level` are left out.
 
-    def __init__(self, level: int) -> None:
-        self.level = level
+    `thread` has room of its own, so that a busy input pipeline cannot crowd out the steps. The others share theirs.
+    """
+
+    def __init__(self, level: int, thread: threading.Thread) -> None:
+        self.level, self.thread = level, thread
         self.lines: list[Line] = []
-        self.room = {**dict.fromkeys(ACTIVITIES, MOST_EVENTS), "site": MOST_SITES}
-        self.full_at = 0  # When the first event that was dropped began.
+        self.rooms = [{**dict.fromkeys(ACTIVITIES, MOST_EVENTS), "site": MOST_SITES} for _ in range(2)]
         self._own, self._joining = threading.local(), threading.RLock()
 
     def line(self) -> Line:

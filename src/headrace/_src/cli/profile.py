@@ -74,7 +74,7 @@ def _profile(given: argparse.Namespace) -> int:
     except errors.OpError as error:
         print(f"headrace profile: {error.message}", file=sys.stderr)
         return 1
-    print(f"\n{report.text(given.top)}\n\nThe report is in {given.output}")
+    sys.stdout.write(f"\n{report.text(given.top)}\n\nThe report is in {given.output}\n")  # At once, for `| head`.
     return status
 
 

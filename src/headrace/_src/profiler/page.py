@@ -113,7 +113,7 @@ def render(title: str, timeline: Timeline, tables: Tables) -> str:
         "warnings": notes(timeline, tables) + warnings, "activityNames": ACTIVITIES, "partNames": PARTS,
         "activities": tables.activities, "typicalStep": tables.typical_step,
         "stepCount": f"{len(timeline.steps):,}{'+' * timeline.is_cut}",
-        "steps": [[step.start, step.end, spent] for step, spent in zip(timeline.steps[:_MOST_STEPS], tables.steps)],
+        "steps": [[step.start, step.end, spent] for step, spent in list(tables.steps.items())[:_MOST_STEPS]],
         "memory": [[when - timeline.zero, size] for when, size in (sampler.memory if sampler else ())],
         "peak": {**peak._asdict(), "cache": peak.bandwidth(0), "memory": peak.bandwidths[-1][1]},
         "tables": {name: list(map(_cost, rows[:_MOST_ROWS])) for name, rows in named.items()},

@@ -10,6 +10,7 @@ import importlib
 import pkgutil
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -85,14 +86,14 @@ def _run_eager(line: Line, kind: str, attrs: Any, arrays: Sequence[Any], run: Ca
 class _TimedPlan:
     """Stands in an op's table for the plan of its short path."""
 
-    def __init__(self, plan: Any, kind: str) -> None:
-        self.plan, self._kind, self.dtype = plan, kind, plan.dtype
+    def __init__(self, plan: Any, kind: str, recording: Recording) -> None:
+        self.plan, self._kind, self._recording, self.dtype = plan, kind, weakref.ref(recording), plan.dtype
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.plan, name)
 
     def run(self, *arrays: Any) -> Any:
-        if (recording := traceme.recording) is None:
+        if (recording := traceme.recording) is None or recording is not self._recording():  # Another tool kept it.
             return self.plan.run(*arrays)
         return _run_eager(recording.line(), self._kind, self.plan.attrs, arrays, self.plan.run, *arrays)
 
@@ -203,10 +204,10 @@ class Probes:
         self.wrap(backprop, "_differentiate", differentiate)
         self.wrap(dispatch, "_execute", execute)
         self.wrap(Step, "run", interpret)
-        self.wrap(dispatch, "_Plan", lambda line, original, record: _TimedPlan(original(record), record.type))
+        self.wrap(dispatch, "_Plan", lambda line, make, record: _TimedPlan(make(record), record.type, line.owner))
         for definition in list(OPS.values()):
             plans = list(definition.plans.items())
-            definition.plans.update({key: _TimedPlan(plan, definition.name) for key, plan in plans})
+            definition.plans.update({key: _TimedPlan(plan, definition.name, self.recording) for key, plan in plans})
 
     def _watch_stages(self) -> None:
         shortest = 0 if self.recording.level >= 3 else _SHORTEST_STAGE

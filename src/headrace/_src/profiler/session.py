@@ -58,7 +58,8 @@ class Session:
             if _active is not None:
                 raise errors.AlreadyExistsError.of("Another profiler is running.")
             time.sleep((options.delay_ms or 0) / 1000)
-            self.thread, self.recording = thread or threading.current_thread(), traceme.Recording(options[0])
+            self.thread = thread or threading.current_thread()
+            self.recording = traceme.Recording(options.host_tracer_level, self.thread)
             self.probes = Probes(self.recording)
             self.devices: Any = None
             if placement.uses_xla() and (options.host_tracer_level or options.device_tracer_level):

@@ -54,6 +54,7 @@ class Row:
     name: str
     spans: list[Span]
     plane: str = HOST
+    full_at: int = 0  # From when on spans were dropped, if any were.
 
     def nest(self) -> Row:
         self.spans.sort(key=lambda span: (span.start, -span.end))

@@ -89,7 +89,7 @@ class Tables:
         self.kernels, self.scopes, self.spans = self._kernels.ranked(), self._scopes.ranked(), self._spans.ranked()
         self.on_devices = sum(tally.time for tally in timeline.tallies if tally.line is None)
         self.steps = _step_activities(timeline)
-        self.typical_step = _typical(self.steps)
+        self.typical_step = _typical(list(self.steps.values()))
 
     def _rate(self, flops: float, nbytes: float, times: float) -> tuple[str, float, float] | None:
         """The unit, the work, and the time at the peak, for whichever of the two limits is the tighter."""
@@ -149,14 +149,14 @@ class Tables:
             self._lines.row("", "", place).add(seen * scale, "Python")
 
 
-def _step_activities(timeline: Timeline) -> list[list[int]]:
-    """How each step's thread spent it, for the steps that ended before any event was dropped."""
-    full = timeline.session.recording.full_at
-    spent = {step: [0] * len(ACTIVITIES) for step in timeline.steps if not full or step.end + timeline.zero <= full}
+def _step_activities(timeline: Timeline) -> dict[Span, list[int]]:
+    """How each step's thread spent it, for the steps that ended before any of its events was dropped."""
+    steps, spent = set(timeline.steps), {}
     for row in timeline.rows:
         inside: dict[Span | None, tuple[list[int], int]] = {}
         for span in row.spans:
-            if span in spent:
+            if span in steps and not (row.full_at and span.end > row.full_at):
+                spent[span] = [0] * len(ACTIVITIES)
                 inside[span] = spent[span], traceme.PYTHON
                 spent[span][traceme.PYTHON] += span.end - span.start
             elif span.parent in inside:
@@ -165,7 +165,7 @@ def _step_activities(timeline: Timeline) -> list[list[int]]:
                 inside[span] = sums, activity
                 sums[outer] -= span.end - span.start
                 sums[activity] += span.end - span.start
-    return list(spent.values())
+    return {step: spent[step] for step in timeline.steps if step in spent}
 
 
 def _typical(steps: list[list[int]]) -> list[float] | None:

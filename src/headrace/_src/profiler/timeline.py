@@ -28,11 +28,12 @@ class Timeline:
         self.session, self.zero = session, since or session.start
         self.epoch = session.epoch + self.zero - session.start
         self.length = (session.end or traceme.now()) - self.zero
-        self.warnings, self.is_cut = session.warnings, bool(session.recording.full_at)
+        self.warnings = session.warnings
         records = session.probes.kernels.log.rows.tolist()  # First, as the session may still be adding kernels.
         self.tallies = list(session.probes.kernels.tallies())
         lines = sorted(session.recording.lines, key=lambda line: line.thread is not session.thread)
-        threads = {line: Row(line.name, list(self._spans(line))) for line in lines}
+        threads = {line: self._row(line) for line in lines}
+        self.is_cut = any(line.dropped["call"] or line.dropped["trace"] for line in lines)  # Steps may be missing.
         pool = self._add_kernels(threads, records)
         self.rows = [row.nest() for row in threads.values() if row.spans]
         self.steps = _marked_steps(self.rows) or _inferred_steps(self.rows)
@@ -52,6 +53,9 @@ class Timeline:
         for row in list(self.rows):
             if scopes := _scopes(row):
                 self.rows.insert(self.rows.index(row) + 1, Row(f"Name scopes of {row.name}", scopes, row.plane).nest())
+
+    def _row(self, line: traceme.Line) -> Row:
+        return Row(line.name, list(self._spans(line)), full_at=line.full_at and line.full_at - self.zero)
 
     def _spans(self, line: traceme.Line) -> Iterator[Span]:
         labels: dict[traceme.Site, Label] = {}

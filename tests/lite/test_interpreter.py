@@ -51,7 +51,7 @@ def test_tensors_are_copied_in_and_out(tmp_path):
 def test_views_write_through_and_must_be_dropped():
     interpreter = prepared(layers())
     given, result = interpreter.tensor(0), interpreter.tensor(4)
-    for value in (1, 2):
+    for value in range(6):  # The later calls write to the same arrays each time.
         given()[0] = value
         interpreter.invoke()
         assert result()[0, 0] == -3 * value
@@ -86,7 +86,7 @@ def test_signatures():
     interpreter = tf.lite.Interpreter(model_content=model.write(layers()))
     assert interpreter.get_signature_list()["square"] == {"inputs": ["a"], "outputs": ["b"]}
     square = interpreter.get_signature_runner("square")
-    for size in (1, 3, 1):
+    for size in (1, 1, 1, 1, 3, 1):
         assert square(a=np.full(size, 3, np.float32))["b"].tolist() == [9] * size
         assert square.get_output_details()["b"]["shape"].tolist() == [size]
     assert interpreter.get_signature_runner("dense")(x=tf.ones([2, 2]))["y"].shape == (2, 3)
@@ -186,6 +186,11 @@ def test_a_model_is_one_native_call_on_its_own_threads(name, monkeypatch):
 
 def test_a_failure_while_running_is_a_runtime_error():
     interpreter = prepared(single("GATHER", [[1.0, 2.0], fed(1, type="INT32")]))
+    for index in (0, 1, 0, 0, 1):
+        interpreter.set_tensor(1, np.int32([index]))
+        interpreter.invoke()
+        assert interpreter.get_tensor(2).tolist() == [index + 1]
+    assert interpreter._main._bound
     interpreter.set_tensor(1, np.int32([5]))
     with pytest.raises(RuntimeError, match=r"5 is not in \[0, 2\)"):
         interpreter.invoke()

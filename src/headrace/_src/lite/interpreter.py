@@ -84,7 +84,7 @@ class SignatureRunner:
                 f"expected {len(inputs)} vs provided {len(kwargs)}"
             )
         for name, value in kwargs.items():
-            if (shape := np.shape(value)) != runner.shape(inputs[name]):
+            if (shape := value.shape if type(value) is np.ndarray else np.shape(value)) != runner.shape(inputs[name]):
                 runner.resize(inputs[name], tuple(shape))
         if runner.version < 0:
             runner.allocate()
@@ -156,7 +156,7 @@ class Interpreter:
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> np.ndarray:
         """Returns a copy of a tensor's value."""
-        return np.array(self._runner(subgraph_index).get(tensor_index))
+        return np.array((self._runner(subgraph_index) if subgraph_index else self._main).get(tensor_index))
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
         """Returns a function that gives a writable view of a tensor. Drop the view before the next `invoke`."""

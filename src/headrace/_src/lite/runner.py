@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from headrace._src.base import errors
-from headrace._src.base.config import this_thread
+from headrace._src.base.config import settings, this_thread
+from headrace._src.core import placement
+from headrace._src.core.watching import watchers
 from headrace._src.lite import graph
 from headrace._src.lite.model import DTYPES, MAX_ELEMENTS, MAX_RANK, Model, Tensor
+from headrace._src.runtime.bound import bind
 from headrace._src.runtime.executor import Executor
 
 _MAX_PLANS = 64
+_MAX_WEIGHT_BYTES = 128 << 20  # Each compiled plan has its own packed copy of the weights.
+_RUNS_TO_BIND = 3  # In a row, with the same shapes. By then the graph is compiled.
 _UNSAFE = (
     "There is at least 1 reference to internal data in the interpreter in the form of a numpy array or slice. "
     "Be sure to only hold the function returned from tensor() if you are using raw data access."
@@ -22,7 +27,7 @@ _UNSAFE = (
 
 
 class Runner:
-    """An array in `values` is never changed in place, since state may share it, except for a copy made to be lent."""
+    """State may share an array in `values`, so only a copy made to be lent or bound is ever changed in place."""
 
     def __init__(self, model: Model, index: int, state: graph.State, threads: int, keep_all: bool) -> None:
         self.model, self.index, self.state, self.body = model, index, state, model.subgraphs[index]
@@ -31,6 +36,9 @@ class Runner:
         self.resized: dict[int, tuple[int, ...]] = {}
         self.version = -1  # Of the state, when tensors were allocated; -1 while they are not.
         self._lent: dict[int, np.ndarray] = {}
+        self._holders: dict[int, int] = {}  # How many references a lent array has when the user has none.
+        self._bound: Callable[[], int] | None = None  # See runtime/bound.py.
+        self._inputs: dict[int, np.ndarray] = {}  # The arrays that it reads.
         self._plans: dict[Any, tuple[graph.Built, Executor]] = {}
         self._known: dict[int, tuple[int, ...]] = {}
         self._variables = [at for at, tensor in enumerate(self.body.tensors) if tensor.is_variable]
@@ -66,6 +74,7 @@ class Runner:
         self.take_back()
         if sizes != self.shape(index):
             self.resized[index], self.version = sizes, -1
+            self._unbind()
 
     def allocate(self) -> None:
         self.take_back()
@@ -88,13 +97,19 @@ class Runner:
         if plan is None:
             built = graph.build(self.model, self.index, shapes, self.state, keep_all=self.keep_all)
             captured = [x._array for x in built.graph.external_captures]
-            if len(self._plans) >= _MAX_PLANS:
+            weights = sum(len(tensor.data or b"") for body in self.model.subgraphs for tensor in body.tensors)
+            if self._plans and (len(self._plans) >= _MAX_PLANS or len(self._plans) * weights >= _MAX_WEIGHT_BYTES):
                 del self._plans[next(iter(self._plans))]
             plan = built, Executor(built.graph, captured, recurs=not self.values)
             self._plans[shapes, self.state.version] = plan
         self._outputs, self._known, self._executor = plan[0].outputs, plan[0].shapes, plan[1]
+        self._runs = 0
 
     def set(self, index: int, value: Any) -> None:
+        held = self._inputs.get(index)
+        if held is not None and type(value) is np.ndarray and value.dtype is held.dtype and value.shape == held.shape:
+            held[...] = value
+            return
         tensor, array = self.tensor(index), np.array(value, order="C")
         dtype = DTYPES.get(tensor.type)
         if array.dtype != dtype or tensor.type == "STRING":
@@ -111,8 +126,8 @@ class Runner:
             )
         if self.version < 0:
             raise ValueError("Cannot set tensor: Tensor is unallocated. Try calling allocate_tensors() first")
-        if self._lent and index in self._lent:
-            self._lent[index][...] = array
+        if held is not None or index in self._lent:
+            self._lent.get(index, held)[...] = array
         elif tensor.is_variable:
             self.state.cells[self.index, index].write(array)
         elif index in self.body.inputs:
@@ -147,17 +162,19 @@ class Runner:
     def lend(self, index: int) -> np.ndarray:
         """A view through which the tensor can be read and written until the next run."""
         if index not in self._lent:
-            copy = np.array(self.get(index))
-            if self.tensor(index).data is not None and not self.tensor(index).is_variable:
-                copy.flags.writeable = False  # A constant is compiled in.
-                return copy
-            self._lent[index] = copy
-            self.values.update({} if self.tensor(index).is_variable else {index: copy})
+            array, tensor = self.get(index), self.tensor(index)
+            array = array if self._bound and index in self.values else np.array(array)
+            if tensor.data is not None and not tensor.is_variable:
+                array.flags.writeable = False  # A constant is compiled in.
+                return array
+            self.values.update({} if tensor.is_variable else {index: array})
+            self._lent[index] = array
+            del array
+            self._holders[index] = sys.getrefcount(self._lent[index])
         return self._lent[index].view()
 
     def take_back(self) -> None:
-        # Its holders are `_lent`, getrefcount's argument and, but for a variable, `values`.
-        if any(sys.getrefcount(self._lent[index]) > 2 + (index in self.values) for index in self._lent):
+        if any(sys.getrefcount(self._lent[index]) > self._holders[index] for index in self._lent):
             raise RuntimeError(_UNSAFE)
         lent, self._lent = self._lent, {}
         for index in lent.keys() & self._variables:
@@ -166,6 +183,12 @@ class Runner:
     def invoke(self) -> None:
         if self._lent:
             self.take_back()
+        if self._bound:
+            if watchers or placement.routed or settings.tier == "interpreter":
+                self._runs = 0  # It is bound again later, unlike one that has failed or looped for long.
+            elif not self._bound():
+                return
+            self._unbind()
         if self.version != self.state.version:
             if self.version < 0:
                 raise RuntimeError("Invoke called on model that is not ready. Call allocate_tensors() first.")
@@ -180,6 +203,25 @@ class Runner:
         finally:
             this_thread.threads = outer
         values.update(zip(self._outputs, results))
+        self._runs += 1
+        if self._runs == _RUNS_TO_BIND:
+            self._bind()
+
+    def _bind(self) -> None:
+        inputs = [np.array(self.values[index], order="C") for index in self.body.inputs]
+        if any(x.dtype.hasobject for x in inputs) or len({*self.body.inputs, *self._outputs}) < len(inputs) + len(
+            self._outputs
+        ):
+            return
+        if found := bind(self._executor, inputs):
+            self._bound, self._inputs = found[0], dict(zip(self.body.inputs, inputs))
+            for index, result in zip(self._outputs, found[1]):
+                result[...] = self.values[index]
+                self.values[index] = result
+            self.values.update(self._inputs)
+
+    def _unbind(self) -> None:
+        self._bound, self._inputs = None, {}
 
 
 def _as_bytes(value: Any) -> np.ndarray:

@@ -131,6 +131,7 @@ def test_every_stage_has_a_frozen_position():
     kinds = [plan.Stage]
     for kind in kinds:
         kinds += kind.__subclasses__()
+    kinds = [kind for kind in kinds if ".distribute." not in kind.__module__]  # Their iterators are never saved.
     assert {kind.__name__ for kind in kinds if "definition" in vars(kind)} <= set(json.loads(OUTLINE)["plans"])
 
 

@@ -112,9 +112,10 @@ strategy.reduce("SUM", tf.constant(1), None)"""
 
 
 def test_a_missing_worker(start):
-    chief, other = (cluster(start, 2, ["-c", JOIN], [at], HEADRACE_WORKER_TIMEOUT="2")[0] for at in range(2))
-    assert "DeadlineExceededError: The chief did not answer" in output(other, 1)
-    assert "DeadlineExceededError: Not every worker joined the cluster within 2 seconds" in output(chief, 1)
+    (orphan,) = cluster(start, 2, ["-c", JOIN], [1], HEADRACE_WORKER_TIMEOUT="1")
+    for worker in cluster(start, 3, ["-c", JOIN], [0, 1], HEADRACE_WORKER_TIMEOUT="7"):
+        assert "DeadlineExceededError: Not every worker joined the cluster within 7 seconds" in output(worker, 1)
+    assert "DeadlineExceededError: The chief did not answer" in output(orphan, 1)
 
 
 SLEEPER = """import json, os, subprocess, sys, time

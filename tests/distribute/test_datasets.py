@@ -73,19 +73,13 @@ def test_datasets_from_a_function(strategy):
     assert list(map(parts, strategy.distribute_datasets_from_function(make, each))) == [[[0, 2], [1, 3]], [[4], []]]
 
 
-def test_an_iterator_resumes_from_a_checkpoint(strategy, tmp_path):
-    dataset = strategy.experimental_distribute_dataset(Dataset.range(9).batch(4))
-    first, second = iter(dataset), iter(dataset)
-    next(first)
-    tf.train.Checkpoint(it=second).restore(tf.train.Checkpoint(it=first).save(tmp_path / "ckpt"))
-    assert list(map(parts, second)) == [[[4, 5], [6, 7]], [[8], []]]
-
-
 def test_bad_input(strategy):
     with pytest.raises(ValueError, match="batched"):
         strategy.experimental_distribute_dataset(Dataset.range(4))
     with pytest.raises(TypeError, match="Dataset"):
         strategy.experimental_distribute_dataset([1])
+    with pytest.raises(ValueError, match="trackable"):
+        tf.train.Checkpoint(position=iter(strategy.experimental_distribute_dataset(Dataset.range(4).batch(2))))
 
 
 def share(dataset, policy, worker, workers=2):

@@ -14,7 +14,8 @@ Y = random.normal(size=(33, 1)).astype("float32")
 
 @pytest.fixture(scope="module")
 def keras():
-    return tf.keras
+    yield tf.keras
+    tf.random.set_seed(None)
 
 
 def copies(variable):

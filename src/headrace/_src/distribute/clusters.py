@@ -148,7 +148,7 @@ class TFConfigClusterResolver(ClusterResolver):
         self._task_type, self._task_id, self._rpc_layer, self.environment = task_type, task_id, rpc_layer, environment
 
     @property
-    def task_type(self) -> str | None:
+    def task_type(self) -> Any:
         return _tf_config().get("task", {}).get("type") if self._task_type is None else self._task_type
 
     @task_type.setter
@@ -156,7 +156,7 @@ class TFConfigClusterResolver(ClusterResolver):
         self._task_type = value
 
     @property
-    def task_id(self) -> int | None:
+    def task_id(self) -> Any:
         index = _tf_config().get("task", {}).get("index") if self._task_id is None else self._task_id
         return None if index is None else int(index)
 

@@ -228,12 +228,35 @@ def deal(extended: Any, sources: list[Any]) -> DistributedDataset:
     return _steps(extended, sources, 1, None, lambda size: size if even or counts == {INFINITE} else None)
 
 
-class DistributedIterator(Iterator):
-    """Gives one step at a time, in which each tensor is a PerReplica value."""
+class DistributedIterator(Composite):
+    """Gives one step at a time, in which each tensor is a PerReplica value. A checkpoint does not hold its position."""
+
+    def __init__(self, steps: Iterator) -> None:
+        self._steps = steps
+
+    @property
+    def element_spec(self) -> Any:
+        return self._steps.element_spec
 
     @functools.cached_property
     def _type_spec(self) -> IteratorSpec:
-        return DistributedIteratorSpec(self._element_spec)
+        return DistributedIteratorSpec(self.element_spec)
+
+    def __iter__(self) -> DistributedIterator:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._steps)
+
+    next = __next__
+
+    def get_next(self, name: str | None = None) -> Any:
+        """Returns the next step, or raises OutOfRangeError at the end."""
+        return self._steps.get_next()
+
+    def get_next_as_optional(self) -> Any:
+        """Returns the next step in an Optional, which is empty at the end."""
+        return self._steps.get_next_as_optional()
 
 
 class DistributedIteratorSpec(IteratorSpec):
@@ -241,8 +264,11 @@ class DistributedIteratorSpec(IteratorSpec):
     def value_type(self) -> Any:
         return DistributedIterator
 
+    def _to_components(self, value: Any) -> Any:
+        return super()._to_components(value._steps)
+
     def _from_components(self, components: Any) -> Any:
-        return DistributedIterator(components, self._element_spec)
+        return DistributedIterator(super()._from_components(components))
 
 
 class DistributedDataset(Composite):
@@ -267,7 +293,7 @@ class DistributedDataset(Composite):
         return DistributedDatasetSpec(self.element_spec)
 
     def __iter__(self) -> DistributedIterator:
-        return DistributedIterator(iter(self._steps)._iterator_resource, self.element_spec)
+        return DistributedIterator(iter(self._steps))
 
     def enumerate(self, start: Any = 0) -> DistributedDataset:
         return DistributedDataset(self._steps.enumerate(convert_to_tensor(start, dtypes.int64)))

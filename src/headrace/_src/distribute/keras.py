@@ -91,7 +91,7 @@ def _resume(method: Callable[..., Any], callback: Any, *args: Any, **kwargs: Any
     cluster.agree(f"resuming from its backup folder at epoch {callback.model._initial_epoch or 0}")
 
 
-_pending = [
+_pending: list[tuple[str, str, str, Any]] = [
     ("models.model", "Model", "_maybe_symbolic_build", _build),
     ("models.model", "Model", "_make_function", _weigh_steps),
     ("losses", "loss", "reduce_values", _reduce),

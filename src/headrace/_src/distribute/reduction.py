@@ -101,7 +101,7 @@ class CrossDeviceOps:
         raise NotImplementedError(f"{type(self).__name__} must implement `reduce_implementation`.")
 
     def batch_reduce_implementation(self, reduce_op: Any, value_destination_pairs: Any, options: Any) -> list[Any]:
-        return [self.reduce_implementation(reduce_op, *pair, options) for pair in value_destination_pairs]
+        return [self.reduce_implementation(reduce_op, x, to, options) for x, to in value_destination_pairs]
 
     def broadcast_implementation(self, tensor: Any, destinations: Any) -> Any:
         copies = []
@@ -178,7 +178,9 @@ class AcrossWorkers(CrossDeviceOps):
         packs: dict[Any, list[int]] = {}
         for place, x in enumerate(totals):
             if type(x) is IndexedSlices:
-                totals[place] = IndexedSlices(*(self._joined(y, options) for y in (x.values, x.indices)), x.dense_shape)
+                totals[place] = IndexedSlices(
+                    self._joined(x.values, options), self._joined(x.indices, options), x.dense_shape
+                )
             else:
                 packs.setdefault(_dense(x).dtype, []).append(place)
         for places in packs.values():

@@ -60,8 +60,8 @@ def _surrounded(surroundings: Surroundings) -> Iterator[None]:
 
     def adopt(chosen: Surroundings) -> None:
         for local, fields in chosen:
-            vars(local).clear()
-            vars(local).update(fields)
+            local.__dict__.clear()
+            local.__dict__.update(fields)
 
     adopt(surroundings)
     try:

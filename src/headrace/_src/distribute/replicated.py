@@ -90,7 +90,8 @@ class ReplicatedExtended(StrategyExtended):
     def __init__(self, strategy: Replicated, devices: Sequence[str], ops: CrossDeviceOps, cluster: Any = None) -> None:
         self._strategy, self._cross_device_ops, self._cluster = strategy, ops, cluster
         self.worker_devices = self.parameter_devices = self._devices = self._variable_devices = tuple(devices)
-        self._worker, self._workers = (0, 1) if cluster is None else (cluster.index, cluster.size)
+        self._worker: int = 0 if cluster is None else cluster.index
+        self._workers: int = 1 if cluster is None else cluster.size
         self._replica_ids = range(self._worker * len(devices), (self._worker + 1) * len(devices))
 
     def _create_variable(self, next_creator: Callable[..., Any], **options: Any) -> Any:

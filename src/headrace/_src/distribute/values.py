@@ -58,6 +58,8 @@ def part(value: Parts, index: int) -> Any:
 class PerReplica(Parts, Composite):
     """A different value on each replica. It can go into and come out of a tf.function."""
 
+    _is_per_replica = True  # Lets a tf.function find its graph by the parts alone, as it does for a tuple.
+
     @property
     def _type_spec(self) -> PerReplicaSpec:
         return PerReplicaSpec(*map(type_spec_from_value, self._values))

@@ -43,7 +43,7 @@ class DistributedVariable(Parts, Variable):
     def __init__(self, strategy: Any, copies: Sequence[Any], synchronization: Synchronization) -> None:
         super().__init__(copies)
         shared = "_dtype _read_attrs _shared_name _handle_name _unique_id _trainable _constraint _aggregation"
-        vars(self).update({name: getattr(copies[0], name) for name in shared.split()})
+        self.__dict__.update({name: getattr(copies[0], name) for name in shared.split()})
         self._distribute_strategy, self._synchronization = strategy, synchronization
         for each in copies:
             each._distributed_container = each.handle._variable = weakref.ref(self)

@@ -303,6 +303,10 @@ def summarize(values: Any, key: list[Any], tensors: list[Any]) -> bool:
             tensors.append(convert_to_tensor(value))
         elif _is_opaque(cls):
             key += object, id(value)
+        elif hasattr(cls, "_is_per_replica"):
+            key.append(cls)
+            if not summarize((value.values,), key, tensors):
+                return False
         else:
             return False
     return True

@@ -203,8 +203,8 @@ class Cluster:
             self._large = self._small
             if gpu_platform is not None:
                 options = {"node_id": self.index, "num_nodes": self.size, "preallocate": False}
-                devices = xla_client.make_c_api_client(gpu_platform, options, guide).devices()
-                firsts = [next(x for x in devices if x.process_index == worker) for worker in range(self.size)]
+                gpus: Any = xla_client.make_c_api_client(gpu_platform, options, guide)
+                firsts = [next(x for x in gpus.devices() if x.process_index == worker) for worker in range(self.size)]
                 self._large = _Lane(firsts, self.index)
             kept.extend((self._pulse, self._small, self._large))
             with _without_output():  # A lane's connections are made at its first use, which needs the service.

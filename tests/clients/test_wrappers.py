@@ -89,3 +89,9 @@ def test_mypy_accepts_the_wrappers_and_finds_misuse(tmp_path):
 def test_the_custom_op_example():
     printed = subprocess.check_output([sys.executable, EXAMPLES / "custom_op.py"], text=True)
     assert "agree with NumPy" in printed and "agrees with finite differences" in printed
+
+
+def test_a_custom_op_shows_in_a_profile(tmp_path):
+    command = [sys.executable, "-m", "headrace", "profile", EXAMPLES / "custom_op.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "RmsNorm" in (done.stdout + done.stderr).partition("By op")[2]

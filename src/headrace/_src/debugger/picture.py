@@ -98,7 +98,7 @@ class Picture:
     @functools.cached_property
     def svg(self) -> str:
         """The picture as the text of an SVG file."""
-        parts, left, top, right, bottom = [], float(_MARGIN), 0.0, 0.0, 0.0
+        parts, left, top, right, bottom = list[str](), float(_MARGIN), 0.0, 0.0, 0.0
         for title, graph in self._panels:
             drawn, wide, tall = _draw(graph)
             wide = max(wide, 8.5 * len(title))

@@ -29,7 +29,7 @@ from headrace._src.runtime.native import Lowered
 from headrace._src.runtime.regions import Region
 
 _NAMES = ("graph", "primitives", "simplify", "expand", "prune", "inline", "group", "plan", "llvm", "assembly")
-_REWRITES = {"primitives": lambda node: None, "simplify": SIMPLIFY}
+_REWRITES: dict[str, Any] = {"primitives": lambda node: None, "simplify": SIMPLIFY}
 _READERS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")  # Stateful, but harmless.
 _COLUMN = 72
 

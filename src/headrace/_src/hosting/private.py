@@ -1,4 +1,4 @@
-"""TensorFlow's private module paths that Keras and TensorBoard import. Each name is an alias, looked up at first use."""
+"""TensorFlow's private module paths that libraries import. Each name is an alias, looked up at first use."""
 
 from __future__ import annotations
 
@@ -66,6 +66,11 @@ _NAMES: dict[str, dict[str, str]] = {
     },
     "python.ops.math_ops": {"is_nan": "math:is_nan"},
     "python.ops.ragged.ragged_tensor": {"RaggedTensor": ":RaggedTensor"},
+    "python.profiler.model_analyzer": {"profile": "_src.v1.model_analysis:profile"},
+    "python.profiler.option_builder": {"ProfileOptionBuilder": "_src.v1.model_analysis:ProfileOptionBuilder"},
+    "python.profiler.profiler_client": {"*": "profiler.experimental.client"},
+    "python.profiler.profiler_v2": {"*": "profiler.experimental"},
+    "python.profiler.trace": {"Trace": "profiler.experimental:Trace"},
     "python.saved_model.signature_constants": {"*": "saved_model"},
     "python.saved_model.tag_constants": {"*": "saved_model"},
     "python.trackable.data_structures": {

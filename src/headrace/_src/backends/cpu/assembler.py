@@ -21,6 +21,7 @@ ARENA, FIRST_ARGUMENT = 2, 3  # Slots. The table and the pool come first; -1 mea
 _TASK_CYCLES = 3000  # Less work than this is not worth handing to another core.
 _TASKS_PER_THREAD = 8  # Spare tasks let the others make up for a thread that is held up.
 _STEP_CYCLES = 20
+_STRETCH_CYCLES = 300_000_000  # After so much work comes a jump, where the driver lets Ctrl-C in.
 
 
 def generate(step: Kernel | Whole, target: Target) -> Code:
@@ -66,9 +67,14 @@ class Table:
         with jit.batch(target) as self._load:
             self._rarely = [word for action in plan.prologue for word in self._launch(action, generate)]
             self._always: list[Any] = []
+            stretch = 0
             for action in plan.actions:
+                if stretch > _STRETCH_CYCLES:
+                    words += [driver.JUMP, action, 0, 0, _STEP_CYCLES, 0]
+                    stretch = 0
                 places[action] = len(words)
-                words += self._instruction(action)
+                words += (instruction := self._instruction(action))
+                stretch += instruction[4] if instruction else 0
         self.start, shift = len(self._rarely), len(self._rarely) + len(self._always)
         self.checks = {at + shift: action for action, at in places.items() if _is_check(action)}
 

@@ -12,7 +12,6 @@ import functools
 import hashlib
 import itertools
 import json
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +24,7 @@ from llvmlite.binding import ffi
 
 from headrace._src.backends.cpu import disk_cache, perf_map
 from headrace._src.backends.cpu.target import Target
+from headrace._src.base import forks
 from headrace._src.base.config import settings
 
 _MAX_COMPILERS = 8
@@ -33,7 +33,7 @@ _idle_machines: dict[Target, list[Any]] = collections.defaultdict(list)
 _names = itertools.count()
 _loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
 _recent: collections.deque[Library] = collections.deque(maxlen=512)  # Kept though no program uses them.
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+forks.register(_lock.acquire, _lock.release, _lock.release)
 
 
 class Library:

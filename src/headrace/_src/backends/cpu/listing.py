@@ -36,7 +36,8 @@ class Kernels(Table):
         step, lines = action.subject, []
         for line in written[0].split("\n"):
             found = _RESULT.match(line)
-            lines.append((line, origins.get(found and int(found[1]), main_origin(step)) if line[:1] == " " else None))
+            own = origins.get(int(found[1])) if found else None
+            lines.append((line, own or main_origin(step) if line[:1] == " " else None))
         self._listed.append(("packing for " * packs + perf_map.label(step.all_origins), step, lines))
         return super()._library(description, lambda: written, action, packs)
 

@@ -58,4 +58,4 @@ def _append(entries: list[str]) -> None:
         warnings.warn(f"perf will not know the names of kernels: {error}", stacklevel=1)
 
 
-os.register_at_fork(after_in_child=lambda: _entries and _append(_entries))
+os.register_at_fork(after_in_child=lambda: _append(_entries) if _entries else None)

@@ -30,7 +30,7 @@ _numbers = itertools.count(1)
 _active: list[_Dumper] = []
 
 
-def _summary(mode: str, number: int, array: np.ndarray, dtype: DType) -> list[float] | None:
+def _summary(mode: str, number: int, array: np.ndarray, dtype: DType) -> list[Any] | None:
     """What a mode keeps of a tensor, after the tensor's number. None if it has nothing to say of that dtype."""
     if mode == "SHAPE" and (dtype.is_floating or dtype.is_integer or dtype.is_bool):
         axes = array.shape[-_SHOWN_AXES:]

@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 # Real TensorFlow gets an environment of its own, unless this already names a Python that has it.
 OWN_TENSORFLOW := $(CURDIR)/.venv/tensorflow/bin/python
@@ -12,7 +13,7 @@ JAX_PYTHON ?= .venv/jax/bin/python
 TORCH_PYTHON ?= .venv/torch/bin/python
 PEERS := $(foreach name,tf tf-xla tflite,$(name)=$(HEADRACE_TENSORFLOW_PYTHON)) jax=$(JAX_PYTHON) torch=$(TORCH_PYTHON)
 
-.PHONY: bench clients compare coverage demo gpu test lint xla
+.PHONY: bench clients compare coverage demo gpu system-packages test lint xla
 
 demo: .venv/base
 	$(BIN)/headrace run examples/char_transformer.py
@@ -31,6 +32,14 @@ lint: .venv/test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The programs that `make clients` runs, for Debian on x86-64.
+system-packages:
+	$(SUDO) apt-get update -qq
+	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends g++ gdb linux-perf llvm \
+		pkg-config chromium qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-riscv64-linux-gnu \
+		libc6-dev-riscv64-cross > /dev/null
+
+# Real clients (XProf, TensorBoard, LiteRT, gdb, a browser, C programs, worker processes), and the manual's examples.
 clients: .venv/clients
 	$(BIN)/pytest -q -n auto tests/clients
 

@@ -244,6 +244,10 @@ NAMES: dict[str, dict[str, str]] = {
             weighted_cross_entropy_with_logits(labels logits pos_weight name targets>labels)
             weighted_moments(x axes frequency_weights name keep_dims>keepdims keepdims)""",
     },
+    "profiler": {
+        "v1.model_analysis": "ProfileOptionBuilder profile",
+        "protos.profile": "GraphNodeProto MultiGraphNodeProto",
+    },
     "python_io": {"old.io": "TFRecordCompressionType TFRecordOptions TFRecordWriter tf_record_iterator"},
     "ragged": {"api.session": "RaggedTensorValue", "v1.graphs": "constant_value placeholder=ragged_placeholder"},
     "random": {

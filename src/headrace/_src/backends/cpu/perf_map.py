@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from headrace._src.base import forks
 from headrace._src.base.source import user_frame
 
 _MOST_OPS = 6
@@ -58,4 +59,4 @@ def _append(entries: list[str]) -> None:
         warnings.warn(f"perf will not know the names of kernels: {error}", stacklevel=1)
 
 
-os.register_at_fork(after_in_child=lambda: _append(_entries) if _entries else None)
+forks.register(in_child=lambda: _append(_entries) if _entries else None)

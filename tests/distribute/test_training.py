@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import headrace as tf
+from headrace._src.distribute import tpu
 
 from .helpers import context, mirrored, parts
 
@@ -54,6 +55,13 @@ def test_a_custom_loop(keras, count, maybe_traced):
     assert_same(custom_loop(mirrored(count), keras, maybe_traced), expected)
 
 
+def test_central_storage(keras):
+    strategy = tf.distribute.experimental.CentralStorageStrategy(["CPU:0", "CPU:1"], "CPU:2")
+    found = custom_loop(strategy, keras, tf.function)
+    assert_same(found, custom_loop(tf.distribute.get_strategy(), keras, tf.function))
+    assert [x.device[-5:] for x in found[0].values] == ["CPU:2"]
+
+
 def fitted(strategy, keras, **options):
     keras.utils.set_random_seed(0)
     with strategy.scope():
@@ -78,6 +86,12 @@ def test_keras(keras, on_one_device, count, options):
         np.testing.assert_allclose(history[name], expected_history[name], 1e-4)
     np.testing.assert_allclose(model.predict(X, 8, verbose=0), expected(X), rtol=1e-3, atol=1e-5)
     np.testing.assert_allclose(*(each.evaluate(X, Y, 7, verbose=0)[1] for each in (model, expected)), 1e-4)
+
+
+def test_tpu_strategy_on_stand_ins_for_cores(keras, on_one_device, monkeypatch):
+    monkeypatch.setattr(tpu, "cores", lambda: tf.config.list_logical_devices("CPU")[:2])
+    (model, _), (expected, _) = fitted(tf.distribute.TPUStrategy(), keras), on_one_device
+    np.testing.assert_allclose(model.predict(X, verbose=0), expected(X), rtol=1e-3, atol=1e-5)
 
 
 def test_an_empty_replica_spreads_no_nan(strategy, keras):

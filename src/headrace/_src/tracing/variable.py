@@ -18,7 +18,7 @@ from headrace._src.base import dtypes, errors
 from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import TensorShape, as_shape, compatible
 from headrace._src.core import placement
-from headrace._src.core.cell import UPDATING, Cell
+from headrace._src.core.cell import Cell
 from headrace._src.core.conversion import convert_to_tensor, operand
 from headrace._src.core.graph import outermost
 from headrace._src.core.indexed_slices import IndexedSlices
@@ -27,6 +27,7 @@ from headrace._src.core.operators import Operators
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 from headrace._src.core.tensor import CPU, EagerTensor, Tensor, TensorLike, value_repr
+from headrace._src.core.turns import RUNNING, UPDATING, wait_for_writers
 from headrace._src.core.watching import watchers
 from headrace._src.ops.variables import read_variable
 from headrace._src.tracing import scopes
@@ -139,7 +140,12 @@ def _update(op: str, combine: np.ufunc) -> Callable[..., Any]:
         eager = state.graph is None and type(delta) is EagerTensor and not watchers
         if eager and not placement.routed and delta._array.shape == cell.declared and delta.dtype.is_numeric:
             with UPDATING:  # The shape and dtype are known to fit, so `cell.write` has nothing to check.
-                cell.array, cell.shared = np.asarray(state.quietly(combine, cell.array, delta._array)), True
+                if RUNNING:
+                    wait_for_writers([cell])
+                try:
+                    cell.array, cell.shared = np.asarray(state.quietly(combine, cell.array, delta._array)), True
+                except MemoryError as error:
+                    raise errors.out_of_memory(error) from None
             return self if read_value else None
         operation = getattr(raw, op)(self._resource, delta, name=name)
         return self._after(operation) if read_value else operation

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from headrace._src.base import errors
+from headrace._src.base import errors, forks
 from headrace._src.core.graph import building
 from headrace._src.tracing.concrete import ConcreteFunction
 from headrace._src.tracing.function import PolymorphicFunction
@@ -18,7 +17,7 @@ from headrace._src.tracing.trace_types import Container, leaves, type_of
 from headrace._src.tracing.trackable import Trackable
 
 ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
-_building = threading.RLock()
+_building = forks.lock()
 _READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
 _BUILT = ("graph", "structured_outputs", "_output_type", "_dtypes", "_single", "_executor", "_arity")
 

@@ -35,10 +35,12 @@ def model(tmp_path_factory):
 
 
 def test_one_program_passes_on_both_libraries(theirs, ours, model, tmp_path):
-    run("cc", "-c", SOURCES / "program.c", f"-I{theirs}/include", "-o", tmp_path / "program.o")
-    for flags in (linking(theirs, "libtensorflow_cc.so.2", FRAMEWORK), linking(ours / "lib")):
-        run("cc", tmp_path / "program.o", *flags, "-pthread", "-o", tmp_path / "program")
-        assert re.fullmatch(r"0 of \d{3} checks failed\n", run(tmp_path / "program", model, env=BARE))
+    """It is built once, for TensorFlow. The loader's path alone chooses the library."""
+    flags = f"-I{theirs}/include", f"-L{theirs}", "-l:libtensorflow_cc.so.2", f"-l:{FRAMEWORK}", "-pthread"
+    run("cc", SOURCES / "program.c", *flags, "-o", tmp_path / "program")
+    for folder in (theirs, ours / "lib"):
+        printed = run(tmp_path / "program", model, env={**BARE, "LD_LIBRARY_PATH": folder})
+        assert re.fullmatch(r"0 of \d{3} checks failed\n", printed)
 
 
 def test_our_declarations_are_tensorflows(theirs, tmp_path):

@@ -1,4 +1,6 @@
 /* What works here and fails or crashes on TensorFlow's library. Usage: beyond LIBRARY, built from soft_shrink.c. */
+#include <signal.h>
+
 #include "helpers.h"
 
 static int logged;
@@ -25,6 +27,20 @@ static void mistakes(void) {
   TF_SetShape(grown, (int64_t[]){1000}, 1);
   BAD(TFE_NewTensorHandle(grown, s));
   TF_DeleteTensor(grown), TF_DeleteSession(session, s), TF_DeleteGraph(g);
+}
+
+/* An op of TensorFlow's that we lack is an error only when it runs. Any other unknown op fails the import. */
+static void absent_ops(void) {
+  TF_Graph* g = TF_NewGraph();
+  TF_ImportGraphDefOptions* options = TF_NewImportGraphDefOptions();
+  TF_Buffer unknown = {"\n\x0d\n\1a\x12\x08NoSuchOp", 15}, absent = {"\n\x0d\n\1a\x12\x08" "AllToAll", 15};
+  GIVES(TF_NOT_FOUND, TF_GraphImportGraphDef(g, &unknown, options, s));
+  OK(TF_GraphImportGraphDef(g, &absent, options, s));
+  TF_Session* session = session_of(g);
+  CHECK(run(session, NONE, 0, constant(g, "one", scalar(1))) == 1);
+  GIVES(TF_UNIMPLEMENTED, run(session, NONE, 0, OUT(TF_GraphOperationByName(g, "a"))));
+  GIVES(TF_UNIMPLEMENTED, TFE_NewOp(context, "AllToAll", s));
+  TF_DeleteSession(session, s), TF_DeleteImportGraphDefOptions(options), TF_DeleteGraph(g);
 }
 
 static TF_Graph* copy_of(TF_Graph* g) {
@@ -115,9 +131,10 @@ static void at_exit(void) {
 }
 
 int main(int argc, char** argv) {
-  atexit(at_exit);
+  atexit(at_exit), signal(SIGINT, SIG_DFL);
   s = TF_NewStatus();
   context = TFE_NewContext(TFE_NewContextOptions(), s);
-  mistakes(), gradients_through_functions(), loop_from_pieces(), custom_op(argv[1]);
+  mistakes(), absent_ops(), gradients_through_functions(), loop_from_pieces(), custom_op(argv[1]);
+  CHECK(signal(SIGINT, SIG_DFL) == SIG_DFL);
   return failures != 0;
 }

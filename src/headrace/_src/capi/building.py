@@ -22,7 +22,11 @@ from headrace._src.capi.declarations import INCLUDE, STATUS, Declaration
 # Custom ops link with a name of their own, so that one that links with TensorFlow's framework can be told apart.
 RUNTIME_SONAME = "libheadrace_ops.so.1"
 _MAJOR = VERSION.partition(".")[0]
-_NAMES = [f"libtensorflow{part}.so{tail}" for part in ("", "_framework") for tail in ("", f".{_MAJOR}", f".{VERSION}")]
+_NAMES = [
+    f"libtensorflow{part}.so{tail}" for part in ("", "_framework", "_cc") for tail in ("", f".{_MAJOR}", f".{VERSION}")
+]
+# A program that was linked with TensorFlow asks for one of these versions. Symbols that have none satisfy either.
+_VERSIONS = "VERS_1.0 {}; tensorflow {};"
 _NATIVE = sorted(Path(__file__).with_name("native").glob("*.[ch]"))
 _STARTUP = """\
 import os, sys
@@ -121,11 +125,12 @@ def _compile(folder: Path, filename: str, soname: str) -> None:
         work = Path(name).absolute()
         (work / "settings.h").write_text(_settings())
         (work / "stubs.c").write_text(_stubs())
+        (work / "versions").write_text(_VERSIONS)
         sources = [work / "stubs.c", *(path for path in _NATIVE if path.suffix == ".c")]
         run_compiler(
             [*command, "-std=gnu11", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", f"-I{INCLUDE}",
              f"-I{_NATIVE[0].parent}", "-include", work / "settings.h", *sources, "-o", work / filename, "-ldl",
-             f"-Wl,-soname,{soname},-Bsymbolic,-z,nodelete"]
+             f"-Wl,-soname,{soname},-Bsymbolic,-z,nodelete", "-Xlinker", f"--version-script={work / 'versions'}"]
         )  # fmt: skip
         links = [link for link in _NAMES if link != filename]
         for link in links:

@@ -111,8 +111,8 @@ def _converter(function: Any, annotation: str, parameter: declarations.Parameter
     return convert if name == annotation else lambda address: convert(address) if address else None
 
 
-def _lasting(value: Any) -> Any:
-    return _texts.setdefault(value, value.encode(errors="surrogateescape")) if isinstance(value, str) else value
+def _lasting(text: str) -> bytes:
+    return _texts.setdefault(text, text.encode(errors="surrogateescape"))
 
 
 def _prepare(declaration: declarations.Declaration) -> Callable[[int, int], None]:
@@ -129,7 +129,7 @@ def _prepare(declaration: declarations.Declaration) -> Callable[[int, int], None
     pairs = [place for place, x in enumerate(parameters) if x.type in ("TF_Output", "TF_Input")]
     unpack = struct.Struct("".join(FORMATS.get(x.type, "P") for x in parameters)).unpack_from
     result_type = declarations.bare(declaration.result)
-    pack = struct.Struct(FORMATS.get(result_type, "P")).pack_into
+    pack = memory.layout_of(result_type).pack_into
     has_status = any(x.type == declarations.STATUS for x in declaration.parameters)
 
     def call(arguments: int, result: int) -> None:
@@ -147,8 +147,10 @@ def _prepare(declaration: declarations.Declaration) -> Callable[[int, int], None
                 raise
             values[0].failure = values[0].failure or error
             return
-        if made is not None and result_type != "void":
-            pack(MEMORY, result, *map(memory.address_of, made if isinstance(made, tuple) else [_lasting(made)]))
+        if isinstance(made, tuple):
+            pack(MEMORY, result, *map(memory.address_of, made))
+        elif made is not None and result_type != "void":
+            pack(MEMORY, result, memory.address_of(_lasting(made) if type(made) is str else made))
 
     return call
 

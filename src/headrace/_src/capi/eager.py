@@ -103,7 +103,7 @@ def _flat(results: Any) -> list[Any]:
 def _direct(builder: Builder, definition: Any, node: Node) -> Run:
     """Runs an op as Python code does, so it is compiled if it recurs."""
     counts, attrs, _ = prepare(definition, node, len(node.inputs), {})
-    if definition.state is not None and "shared_name" in attrs:
+    if definition.state is not None and type(attrs.get("shared_name")) is str:
         stated = lambda: {**attrs, "_state": builder.resource(definition, node, attrs)}
         return lambda tensors: dispatch.apply(definition, tensors, counts, stated()).outputs
     values = [attrs[attr.name] for attr in definition.attrs]

@@ -28,7 +28,7 @@ _CLOSING = ("Merge", "RefMerge", "Exit", "RefExit")
 
 
 class Operation(Node):
-    signature: Any = None  # Only a saved model has operations without one.
+    signature: Any = None  # An imported op that we lack has none.
     guarded = False  # Whether it lies between a Switch and its Merge, or in a frame.
 
     def __init__(self, graph: Graph, proto: Any) -> None:
@@ -132,7 +132,7 @@ class Functions(Library):
 def _is_op(name: str) -> bool:
     try:
         return name[:1].isupper() and bool(signatures.find(name))
-    except errors.NotFoundError:
+    except (errors.NotFoundError, NotImplementedError):
         return False
 
 
@@ -216,6 +216,7 @@ class Graph(Object):
         while len(self.operations) > count:
             op = self.by_name.pop(self.operations.pop().name)
             op.connect((), ())
+            self.library.resources.pop(op.name, None)
             self._mirror = None
 
     def changed(self) -> None:
@@ -246,7 +247,7 @@ class Graph(Object):
     def add(self, protos: Sequence[Any], lenient: bool = False, built: Mapping[str, Any] | None = None) -> None:
         """Adds all the nodes, or raises and adds none.
 
-        With `lenient`, an op that we lack fails only when it runs. `built` has the mirror's op for each node.
+        With `lenient`, even an op unknown to TensorFlow is let in. `built` has the mirror's op for each node.
         """
         with self.lock:
             parsed = nodes.parse(protos)
@@ -265,6 +266,7 @@ class Graph(Object):
             except Exception:
                 for name in parsed:
                     self.library.nodes.pop(name, None)
+                    self.library.resources.pop(name, None)
                 raise
             for op in new.values():
                 op.connect(op.inputs, op.controls)
@@ -280,6 +282,8 @@ class Graph(Object):
         try:
             op.signature = signatures.find(node.op, self.library.protos)
             op.types = signatures.complete(op.proto, op.signature, [port.type for port in op.inputs])
+        except NotImplementedError:
+            pass  # The importer makes it fail if it runs.
         except (ValueError, errors.NotFoundError) as error:
             if not lenient:
                 raise error if op.signature is None else ValueError(f"Node {op.name!r} ({node.op}): {error}") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import math
 import struct
@@ -80,17 +81,24 @@ class Object:
 
 def address_of(value: Any) -> Any:
     """What C gets for one field. Whoever gives bytes keeps them alive."""
+    if type(value) is int:
+        return value
     if isinstance(value, Object):
         return value.address
     if isinstance(value, bytes):
         return ctypes.cast(c_char_p(value), c_void_p).value
-    return value or 0 if not isinstance(value, float) else value
+    return 0 if value is None else value
+
+
+@functools.cache
+def layout_of(kind: str) -> struct.Struct:
+    return struct.Struct(FORMATS.get(kind, "P"))
 
 
 def packed(kind: str, values: Iterable[Any]) -> bytes:
     """An array of the C type `kind`. A struct is given as a tuple."""
-    pack = struct.Struct(FORMATS.get(kind, "P")).pack
-    return b"".join(pack(*map(address_of, x if isinstance(x, tuple) else [x])) for x in values)
+    pack = layout_of(kind).pack
+    return b"".join([pack(*map(address_of, x)) if isinstance(x, tuple) else pack(address_of(x)) for x in values])
 
 
 class Pointer:
@@ -113,9 +121,11 @@ class Pointer:
         return self._span(size).tobytes()
 
     def read(self, count: int = 1) -> list[Any]:
-        code = FORMATS.get(self.kind, "P")
-        items = struct.iter_unpack(code, self._span(count * struct.calcsize(code)))
-        return list(items) if len(code) > 1 else [item for (item,) in items]
+        if not count:
+            return []
+        layout = layout_of(self.kind)
+        items = layout.iter_unpack(self._span(count * layout.size))
+        return list(items) if len(layout.format) > 1 else [item for (item,) in items]
 
     def objects(self, kind: type[_T], count: int) -> list[_T]:
         return list(map(kind.at, self.read(count)))

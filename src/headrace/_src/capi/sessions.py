@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
 import os
 import threading
@@ -259,7 +258,8 @@ def continue_partial_run(
 
 @export("TF_DeletePRunHandle")
 def end_partial_run(handle: int) -> None:
-    if handle and _partial_runs.pop(ctypes.string_at(handle).decode(errors="replace"), None):
+    if handle and (name := memory.text_at(handle, "handle")) in _partial_runs:
+        del _partial_runs[name]
         native.free(handle)
 
 

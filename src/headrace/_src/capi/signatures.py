@@ -23,6 +23,11 @@ def older_ops() -> dict[str, list[str]]:
     return {name.strip(): rest for name, *rest in rows}
 
 
+@functools.cache
+def absent_ops() -> frozenset[str]:
+    return frozenset(Path(__file__).with_name("absent_ops.txt").read_text().partition("\n")[2].split())
+
+
 def find(name: str, functions: Any = ()) -> Any:
     """The OpDef of a function in `functions` or of an op. Raises NotFoundError."""
     if name in functions:
@@ -36,6 +41,8 @@ def find(name: str, functions: Any = ()) -> Any:
                 attr.ClearField("has_minimum"), attr.ClearField("minimum")
         elif definition := find_op(name):
             proto = hooks.op_def(definition)
+        elif name in absent_ops():
+            raise NotImplementedError(f"headrace does not have the op {name}.")
         else:
             raise errors.NotFoundError.of(
                 f"Op type not registered {name!r}: it is not an op of headrace, of a loaded library or a function."

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
-import threading
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from headrace._src.base import dtypes, errors
+from headrace._src.base import dtypes, errors, forks
 from headrace._src.base.tensor_shape import TensorShape
 from headrace._src.core.cell import Cell
 from headrace._src.core.graph import FuncGraph, building
@@ -75,7 +74,7 @@ class Resources:
     def __init__(self) -> None:
         self._states: dict[Any, tuple[Any, Any]] = {}  # With the graph's own, whose address may be the key.
         self._parts: dict[Any, Part] = {}
-        self._lock = threading.RLock()
+        self._lock = forks.lock()
 
     def part(self, feeds: Sequence[Any], fetches: Sequence[Any], targets: Sequence[Operation]) -> Part:
         key = tuple(map(id, feeds)), frozenset(map(id, fetches)), frozenset(targets)
@@ -125,6 +124,7 @@ class Resources:
         own.attrs = {name: self._own_attr(value) for name, value in op.attrs.items()}
         if has_state:
             model, name = own.attrs.pop("_state"), op.attrs.get("shared_name")
+            name = name if type(name) is str else ""  # A custom op's is bytes, and is its kernel's business.
             key = (op.type, op.attrs.get("container"), name) if name and name != _ANONYMOUS else id(model)
             if name:  # Names are shared within a session, not across the process.
                 own.attrs["shared_name"] = ""

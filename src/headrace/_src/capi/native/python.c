@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <locale.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -65,10 +66,15 @@ static bool start_interpreter(void) {
     int* flag = dlsym(python, flags[i]);
     if (flag) *flag = 1;
   }
+  /* The locale and Ctrl-C stay the program's. Python takes the second over when its signal module first loads. */
   char* locale = strdup(setlocale(LC_CTYPE, NULL));
+  struct sigaction interrupt;
+  sigaction(SIGINT, NULL, &interrupt);
   PYTHON(void, Py_SetProgramName, const wchar_t*)(HEADRACE_WIDE_PYTHON); /* Python finds its environment from this. */
   PYTHON(void, Py_InitializeEx, int)(0);
+  PYTHON(void*, PyImport_ImportModule, const char*)("_signal");
   PYTHON(void*, PyEval_SaveThread, void)();
+  sigaction(SIGINT, &interrupt, NULL);
   setlocale(LC_CTYPE, locale);
   free(locale);
   return true;

@@ -135,7 +135,7 @@ class Builder:
         self.expect(inputs, types)
         if named := [attr.name for attr in definition.attrs if attr.kind == "Graph" and attrs[attr.name]]:
             attrs = attrs | {name: self._standalone(attrs[name]) for name in named}
-        if definition.state is not None and "shared_name" in attrs:
+        if definition.state is not None and type(attrs.get("shared_name")) is str:
             attrs = {**attrs, "_state": self.resource(definition, node, attrs)}
         gradient = self._saved_gradient(node) if node.op == "IdentityN" else None
         return apply(definition, inputs, counts, attrs, self.name(node), gradient)

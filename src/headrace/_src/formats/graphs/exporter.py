@@ -44,7 +44,8 @@ def _program_order(operations: Sequence[Operation]) -> tuple[dict[Operation, lis
         if op.type in _READS:
             waits[op] = last
             reads.append(op)
-        elif op.has_effects and "_state" not in op.attrs:  # An op's own state is no concern of any other's.
+        elif op.has_effects and ("_state" not in op.attrs or hasattr(op.definition, "proto")):
+            # An op's own state is no concern of any other's, but a kernel in C may do anything.
             waits[op], last, reads = [*last, *reads], [op], []
     return waits, last
 

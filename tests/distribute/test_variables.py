@@ -49,7 +49,8 @@ def test_scatters(strategy):
     v = make(strategy, [0.0, 0.0, 0.0], "SUM")
     strategy.run(lambda: v.scatter_add(tf.IndexedSlices(tf.ones([1]), replica(tf.int32)[None])))
     v.scatter_nd_update([[2]], [5.0])
-    assert parts(v) == [[1, 1, 5]] * 2
+    v[:2].assign(v[:2] * [1, 2])
+    assert parts(v) == [[1, 2, 5]] * 2
     with pytest.raises(NotImplementedError, match="scatter_mul"):
         strategy.run(lambda: v.scatter_mul(tf.IndexedSlices(tf.ones([1]), [0])))
 
@@ -74,6 +75,13 @@ def test_update_and_reduce_to(strategy, maybe_traced):
     maybe_traced(lambda: strategy.run(lambda: context().merge_call(merge, (replica() + 1,))))()
     assert parts(v) == [-2, -2] and parts(slot) == [3, 3]
     assert strategy.extended.value_container(v.values[1]) is v
+
+
+def test_an_older_optimizer_sums_the_gradients(strategy, maybe_traced):
+    v, optimizer = make(strategy), tf.compat.v1.train.MomentumOptimizer(1.0, 0.5)
+    step = maybe_traced(lambda: strategy.run(lambda: optimizer.apply_gradients([(replica() + 1, v)])))
+    step(), step()
+    assert parts(v) == [1 - 3 - 4.5] * 2
 
 
 def test_replicas_share_the_variables_that_they_make(strategy):

@@ -10,6 +10,7 @@ import numpy as np
 from headrace._src.api.distribute import DistributedValues
 from headrace._src.base import nest
 from headrace._src.core.conversion import Composite, convert_to_tensor, register_tensor_conversion_function
+from headrace._src.core.operation import Operation
 from headrace._src.core.operators import Operators
 from headrace._src.core.state import state
 from headrace._src.core.tensor import TensorLike
@@ -149,6 +150,8 @@ def regroup(values: Sequence[Any], kind: type[Parts] = PerReplica, always: bool 
     """Turns a nest for each replica into one nest. A leaf that all share stays as it is, unless `always`."""
     first = values[0]
     if not always and all(value is first for value in values):
+        return first
+    if isinstance(first, Operation):  # A function runs every op that has an effect, so one can stand for all.
         return first
     if nest.is_nested(first):
         rows = [nest.children_of(value) if nest.is_nested(value) else None for value in values]

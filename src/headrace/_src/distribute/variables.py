@@ -95,6 +95,21 @@ class DistributedVariable(Parts, Variable):
 
     value = read_value
 
+    def __getitem__(self, key: Any) -> Any:
+        """A slice. Its `assign` changes a replica's own copy, and outside the replicas every copy."""
+
+        def assign(value: Any, name: str | None = None) -> Any:
+            whole = convert_to_tensor(self)
+            places = raw.Reshape(raw.Range(0, raw.Size(whole), 1), raw.Shape(whole))[key]
+            changes = raw.Reshape(raw.BroadcastTo(self._operand(value), raw.Shape(places)), (-1,))
+            flat = raw.TensorScatterUpdate(raw.Reshape(whole, (-1,)), raw.Reshape(places, (-1, 1)), changes)
+            return self.assign(raw.Reshape(flat, raw.Shape(whole)), name=name)
+
+        result = super().__getitem__(key)
+        if self._index is None:
+            result.assign = assign
+        return result
+
     def set_shape(self, shape: Any) -> None:
         for each in self._values:
             each.set_shape(shape)

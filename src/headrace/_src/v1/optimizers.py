@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+from headrace._src.api.distribute import get_replica_context, has_strategy, replicas_for
 from headrace._src.api.effects import group
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.graph import outermost
@@ -75,6 +76,9 @@ class Optimizer(Trackable):
         pairs = [(g if isinstance(g, IndexedSlices) else convert_to_tensor(g), v) for g, v in given if g is not None]
         if not pairs:
             raise ValueError(f"No gradients provided for any variable: {[v.name for _, v in given]}.")
+        if has_strategy() and not skip_gradients_aggregation and replicas_for("apply_gradients") > 1:
+            gradients, variables = zip(*pairs)
+            pairs = list(zip(get_replica_context().all_reduce("SUM", gradients), variables))
         with contextlib.nullcontext() if outermost(state.graph) is None else scopes.init_scope():
             self._create_slots([variable for _, variable in pairs])
             self._resume_restore()

@@ -195,7 +195,7 @@ class Cluster:
         def introduce() -> None:
             guide.connect()
             gloo = _jax.make_gloo_tcp_collectives(guide, hostname=own.strip("[]") if _can_listen(own, 0) else None)
-            client = xla_client.make_cpu_client(
+            client: Any = xla_client.make_cpu_client(
                 distributed_client=guide, node_id=self.index, num_nodes=self.size, collectives=gloo, num_devices=2,
                 get_local_topology_timeout_minutes=1, get_global_topology_timeout_minutes=1,
             )  # fmt: skip

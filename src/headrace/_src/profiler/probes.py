@@ -39,6 +39,10 @@ from headrace._src.tracing.scopes import current_scope
 _SHORTEST_STAGE = 20_000  # Nanoseconds. Below level 3, a quicker element counts only in its stage's totals.
 
 
+for _module in pkgutil.iter_modules(stages.__path__):  # A stage that loaded during a session would go unrecorded.
+    importlib.import_module(f"{stages.__name__}.{_module.name}")
+
+
 class _Running(threading.local):
     op: Op | None = None  # The eager op that a kernel is launched for.
     forward: Stack = ()  # Where the op was applied whose gradient is being computed.
@@ -228,8 +232,6 @@ class Probes:
                 inside.stage = outer
                 line.close(site, opened, None, shortest)
 
-        for module in pkgutil.iter_modules(stages.__path__):
-            importlib.import_module(f"{stages.__name__}.{module.name}")
         for kind in dict.fromkeys(_subclasses(Stage)):
             for name in vars(kind).keys() & {"__next__", "read_into"}:
                 self.wrap(kind, name, probe)

@@ -11,7 +11,7 @@ import threading
 from headrace._src.base import traceme
 from headrace._src.base.source import Frame
 
-_PERIOD = 0.01
+_PERIOD = 0.02  # Each waking costs some hundred microseconds of a core that a kernel could have used.
 _MOST_READINGS = 4000
 # The sampler gets its turn when Python lets go of the GIL. Left at 5 ms, that would nearly always be inside an op.
 _SWITCH_SECONDS = traceme.BRIEF / 1e9
@@ -43,7 +43,7 @@ class Sampler:
         sys.setswitchinterval(self._interval)
 
     def _work(self) -> None:
-        line, last, every, turn = self._line, traceme.now(), 2, 0
+        line, last, every, turn = self._line, traceme.now(), 1, 0
         while not self._stopping.wait(_PERIOD):
             now, turn = traceme.now(), turn + 1
             if line.activity == traceme.PYTHON and now - line.resumed >= traceme.BRIEF:

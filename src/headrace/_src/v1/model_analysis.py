@@ -102,8 +102,8 @@ def _groups(nodes: Sequence[_Node], key: Callable[[_Node], str], options: dict[s
     groups = collections.defaultdict(list)
     for node in nodes:
         groups[key(node)].append(node)
-    field = {"float_ops": 2, "params": 3}.get(options["order_by"])
-    return sorted(groups.items(), key=lambda group: (field and -sum(node[field] for node in group[1]), group[0]))
+    field = {"float_ops": "float_ops", "params": "parameters"}.get(options["order_by"], "")
+    return sorted(groups.items(), key=lambda group: (-sum(getattr(node, field, 0) for node in group[1]), group[0]))
 
 
 def _add_scopes(parent: Any, nodes: Sequence[_Node], depth: int, options: dict[str, Any]) -> None:

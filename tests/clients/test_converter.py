@@ -65,6 +65,7 @@ def test_functions(name, dynamic):
         assert_near(run(interpreter, inputs), wanted)
 
 
+@pytest.mark.filterwarnings("error:Some ops cannot be quantized")
 @pytest.mark.parametrize("name", programs.MODELS)
 def test_keras_models_in_every_mode(name):
     made, samples = programs.keras_model(name)
@@ -73,6 +74,19 @@ def test_keras_models_in_every_mode(name):
         data = in_mode(tf.lite.TFLiteConverter.from_keras_model(made), mode, samples).convert()
         for interpreter in interpreters(data):
             assert_near(run(interpreter, samples[0]), wanted, share)
+
+
+@pytest.mark.parametrize("mode", programs.MODES)
+def test_pruned_weights_are_stored_without_their_zeros(mode):
+    made, samples = programs.keras_model("mobile")
+    made.set_weights([x * (floats(*x.shape, low=0, high=1) < 0.15) if x.ndim > 1 else x for x in made.get_weights()])
+    converter = in_mode(tf.lite.TFLiteConverter.from_keras_model(made), mode, samples)
+    dense = converter.convert()
+    converter.optimizations.append(tf.lite.Optimize.EXPERIMENTAL_SPARSITY)
+    sparse = converter.convert()
+    assert len(sparse) < 0.9 * len(dense) or not mode.startswith("float")
+    for interpreter in interpreters(sparse):
+        assert_near(run(interpreter, samples[0]), made(samples[0][0]), programs.MODES[mode])
 
 
 _IMAGE = floats(2, 4, 4, 4)
@@ -101,10 +115,14 @@ INTEGER_OPS = {
     "resize": lambda x: (tf.image.resize(x, [7, 5]), tf.image.resize(x, [7, 5], "nearest")),
     "depthwise": lambda x: tf.nn.depthwise_conv2d(x, floats(2, 2, 4, 2), [1] * 4, "SAME", dilations=[2, 2]),
     "grouped": lambda x: tf.nn.conv2d(x, floats(2, 2, 2, 6), 1, "SAME"), "unit": lambda x: tf.math.l2_normalize(x, -1),
+    "padded_pool": lambda x: tf.nn.max_pool2d(x, 2, 1, [[0, 0], [1, 1], [0, 1], [0, 0]]),
+    "always_zero": lambda x: tf.nn.relu(x @ floats(4, 2) - 100) + tf.nn.relu(x - 50)[..., :2] + x[..., 2:],
+    "finite": lambda x: tf.reduce_logsumexp(x, 1),
     "dead_channel": lambda x: tf.nn.conv2d(x, floats(1, 1, 4, 3) * np.float32([1, 0, 1e-12]), 1, "SAME") + [1.0, 2, 3],
 }  # fmt: skip
 
 
+@pytest.mark.filterwarnings("error:Some ops cannot be quantized")
 @pytest.mark.parametrize("mode", ["int8", "int16"])
 @pytest.mark.parametrize("name", INTEGER_OPS)
 def test_integer_kernels(name, mode):

@@ -90,6 +90,16 @@ def switched(x, i):
     return tf.switch_case(i, [lambda: x + 1, lambda: x * x, lambda: x[::-1]]), tf.cond(i > 0, lambda: x, lambda: -x)
 
 
+def constant_branches(x):
+    def body(i, y, n):
+        y, n = tf.cond(i > 1, lambda: (tf.ones([4, 3]), tf.shape(y)), lambda: (y + 1, tf.constant([1, 2])))
+        return i + 1, y, n
+
+    return tf.while_loop(
+        lambda i, *_: i < 4, body, [0, x, tf.shape(x)], list(map(tf.TensorShape, [[], [None, 3], [2]]))
+    )
+
+
 def looked_up(keys, values, default):
     def find(x):
         with tf.init_scope():
@@ -120,6 +130,7 @@ FUNCTIONS = {
     "appended": (appended, [floats(9, 3)]),
     "nested_loops": (nested_loops, [_ROWS]),
     "switched": (switched, [_ROWS, np.array(2, np.int32)]),
+    "constant_branches": (constant_branches, [_ROWS]),
     "passed_through": (lambda x: (x, x, tf.constant([1, 2])), [_ROWS]),
     "words_to_numbers": (looked_up(["a", "b"], np.array([5, 7]), -1), [_WORDS]),
     "words_to_floats": (looked_up(["a", "b"], [0.5, 0.7], -1.0), [_WORDS]),

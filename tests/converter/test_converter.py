@@ -90,9 +90,9 @@ def test_int8_follows_the_specification():
             assert graph.tensors[operator.outputs[0]].quantization == x.quantization
 
 
-def test_an_op_with_no_integer_kernel_stays_float_only_if_allowed():
+def test_an_op_with_no_integer_kernel_stays_float_with_a_warning():
     converter = in_mode(converter_for(lambda x: tf.sin(x + x) * x, [X]), "int8", [[X]])
-    with pytest.raises(ConverterError, match=r"Sin .*SIN has no int8 kernel[\s\S]*test_converter.py"):
+    with pytest.warns(UserWarning, match=r"Sin .*SIN has no int8 kernel[\s\S]*test_converter.py"):
         converter.convert()
     converter.target_spec.supported_ops.append(tf.lite.OpsSet.TFLITE_BUILTINS)
     assert_near(run(opened(converter.convert()), [X]), np.sin(2 * X) * X, 0.05)

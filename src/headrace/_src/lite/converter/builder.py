@@ -22,7 +22,7 @@ from headrace._src.core import static
 from headrace._src.core.dispatch import output_dtypes, output_shapes
 from headrace._src.core.operation import Record
 from headrace._src.core.registry import find
-from headrace._src.core.tensor import Handle
+from headrace._src.core.tensor import Handle, Opaque
 from headrace._src.lite.converter import operators
 from headrace._src.lite.converter.graph import Function, Node, Unsupported, Value, constant
 
@@ -94,7 +94,7 @@ class Builder:
         self.resources: dict[Any, int] = {}  # The variables and tables that the file holds, each with its number.
         self.lowering: set[Any] = set()
         self._shared: collections.ChainMap[Any, Any] = collections.ChainMap()
-        self._constants: dict[int, Value] = {}
+        self._constants: dict[int, tuple[Value, Any]] = {}
 
     @contextlib.contextmanager
     def inside(self, function: Function) -> Iterator[Function]:
@@ -122,13 +122,13 @@ class Builder:
     def captured(self, array: Any, dtype: DType) -> Value:
         """The value for an eager tensor's array, variable or table."""
         if id(array) not in self._constants:
-            if isinstance(array, np.ndarray):
-                value = constant(array, dtype, getattr(self.origin, "name", ""))
-            else:
+            if isinstance(array, Opaque):
                 value = Value(dtype, ())
                 value.resource, value._handle = array, array.handle
-            self._constants[id(array)] = value
-        return self._constants[id(array)]
+            else:
+                value = constant(array, dtype, getattr(self.origin, "name", ""))
+            self._constants[id(array)] = value, array  # The array is held so that its address stays its own.
+        return self._constants[id(array)][0]
 
     def graph(self, graph: Any, inputs: Sequence[Value]) -> list[Value]:
         """Converts a traced graph's ops into the current function, and returns its outputs."""

@@ -15,6 +15,7 @@ from headrace._src.lite.converter.weights import round_trips
 from headrace._src.lite.converter.writer import to_model
 
 Ranges = dict[Value, tuple[float, float]]
+_HUGE = 1e30
 
 
 def _is_entered(node: Node) -> bool:
@@ -65,9 +66,9 @@ class _Probe:
 
 
 def widened(ends: tuple[float, float], array: np.ndarray) -> tuple[float, float]:
-    """The range that also holds the finite elements of `array`."""
+    """The range that also holds the elements of `array`, but for NaN and those that are or stand for infinity."""
     low, high = float(array.min(initial=ends[0])), float(array.max(initial=ends[1]))
-    return (low, high) if np.isfinite([low, high]).all() else widened(ends, array[np.isfinite(array)])
+    return (low, high) if low > -_HUGE and high < _HUGE else widened(ends, array[np.abs(array) < _HUGE / 2])
 
 
 def calibrate(entries: Mapping[str, tuple[Function, Sequence[str]]], samples: Iterable[Any]) -> Ranges:

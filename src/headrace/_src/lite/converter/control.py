@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from headrace._src.base.tensor_shape import relax
+from headrace._src.lite.converter import operators
 from headrace._src.lite.converter.arrays import zero
-from headrace._src.lite.converter.builder import Call, copy, current, rule, t
+from headrace._src.lite.converter.builder import Call, copy, current, emit, rule, t
 from headrace._src.lite.converter.graph import Function, Node, Unsupported, Value
 from headrace._src.lite.converter.lists import Stack
 from headrace._src.ops.control_flow import truth
@@ -16,12 +17,21 @@ from headrace._src.ops.control_flow import truth
 Body = Callable[[], list[Value]]
 
 
-def finish(function: Function, outputs: Sequence[Value], in_place: bool = False) -> None:
+def finish(function: Function, outputs: Sequence[Value], in_place: bool = False, is_entry: bool = False) -> None:
     """Gives each output a tensor of its own. With `in_place`, an input may be the output at its own position."""
+    early: set[Value] = set()  # What LiteRT may compute before the run. It frees such a result of a branch twice.
+    for node in () if is_entry else function.nodes:
+        if node.code in ("SHAPE", "RANK") or all(x is None or x.array is not None or x in early for x in node.inputs):
+            early.update(node.outputs)
     for place, y in enumerate(outputs):
         passed = in_place and y is function.inputs[place]
         own = y.node is not None and y.home is function and y not in function.outputs
-        function.outputs.append(y if passed or own else copy(y))
+        if not is_entry and (y in early or y.array is not None) and operators.accepts("SELECT_V2", y.dtype):
+            function.outputs.append(emit("SELECT_V2", [True, y, y], y.dtype, y._dims))
+        elif not is_entry and y.array is not None:
+            function.outputs.append(y)
+        else:
+            function.outputs.append(y if passed or own else copy(y))
 
 
 def _truth(x: Value) -> Value:
@@ -82,7 +92,7 @@ def _case(c: Call, chosen: Value, inputs: list[Value]) -> list[Value]:
         if place == len(bodies) - 1:
             return bodies[place]()
         matches = t.Equal(chosen, place)
-        choices = [bodies[place], lambda: starting_at(place + 1)]
+        choices: list[Body] = [bodies[place], lambda: starting_at(place + 1)]
         return _choose(matches, choices) if matches.array is None else choices[not matches.fixed]()
 
     return starting_at(0)

@@ -118,7 +118,7 @@ class _Fusion:
 
     def _dilation(self, node: Node) -> bool:
         """TensorFlow spells a dilated convolution as one between SpaceToBatchND and BatchToSpaceND."""
-        inner = node.code == "BATCH_TO_SPACE_ND" and self._maker(node.inputs[0], "CONV_2D", "DEPTHWISE_CONV_2D")
+        inner: Any = node.code == "BATCH_TO_SPACE_ND" and self._maker(node.inputs[0], "CONV_2D", "DEPTHWISE_CONV_2D")
         spread = inner and self._maker(inner.inputs[0], "SPACE_TO_BATCH_ND")
         if not spread or any(x.array is None for x in (*node.inputs[1:], *spread.inputs[1:])):
             return False

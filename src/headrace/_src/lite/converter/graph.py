@@ -44,6 +44,7 @@ class Value:
         self.node: Any = None
         self.home: Function | None = None
         self.quantization: Quantization | None = None
+        self.sparsity: dict[str, Any] | None = None  # If set, `array` holds only the elements that it locates.
         self.wider: Value | None = None  # For half precision, the float32 value that was rounded to make it.
         self.rounded = False  # Whether the model itself asked for that rounding.
         self.curves: dict[Value, np.ndarray] = {}  # See `activations`.

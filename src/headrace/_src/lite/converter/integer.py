@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,8 +30,9 @@ _FREE = words(
     LESS_EQUAL GREATER GREATER_EQUAL ARG_MAX ARG_MIN SHAPE RANK"""
 )
 _FIXED = {"LOGISTIC": (1 / 256, -128), "SOFTMAX": (1 / 256, -128), "TANH": (1 / 128, 0), "LOG_SOFTMAX": (1 / 16, 127)}
-_NOT_INT16 = words(
-    """ELU HARD_SWISH RELU_N1_TO_1 SPACE_TO_DEPTH DEPTH_TO_SPACE ARG_MAX ARG_MIN LOG_SOFTMAX SQUARED_DIFFERENCE"""
+_NOT_INT16 = words(  # The comparisons have int16 kernels, but those ignore the scales.
+    """EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL
+    ELU HARD_SWISH RELU_N1_TO_1 SPACE_TO_DEPTH DEPTH_TO_SPACE ARG_MAX ARG_MIN LOG_SOFTMAX SQUARED_DIFFERENCE"""
 )
 # These do no arithmetic on floats, so they may stay in a model that is otherwise all integers.
 _CARRIERS = words("""CAST IF WHILE READ_VARIABLE ASSIGN_VARIABLE ONE_HOT CUSTOM FAKE_QUANT""")
@@ -64,7 +66,8 @@ def prepare(function: Function, dtype: DType) -> None:
     """Respells operators that have no integer kernel, and softens masks that would swamp a range."""
     nodes = []
     for node in function.nodes:
-        x, y = [*node.inputs, None, None][:2]
+        operands: list[Any] = [*node.inputs, None, None]
+        x, y = operands[:2]
         if x is not None and x.dtype is dtypes.float32:
             if node.code == "SQUARED_DIFFERENCE" and dtype is dtypes.int16:
                 nodes.append(Node("SUB", [x, y], [x := retyped(node.outputs[0], x.dtype)], origin=node.origin))
@@ -193,13 +196,11 @@ class _Quantizer:
             node.problem = f"{code} has no {plan.dtype.name} kernel"
             return False
         if not outputs and len(inputs) == 2:  # A comparison: a far limit need only stay beyond the other side's reach.
-            limits = [
-                4 * plan.dtype.max * steps.scale[0] for x in inputs if not is_weight(x) and (steps := self.natural(x))
-            ]
+            limits = [512 * steps.scale[0] for x in inputs if not is_weight(x) and (steps := self.natural(x))]
             for place, x in enumerate(inputs if limits else ()):
                 node.inputs[place] = constant(x.array.clip(-limits[0], limits[0]), x.dtype) if is_weight(x) else x
             inputs = list(node.inputs)
-        wanted = {x: self.natural(x) for x in inputs} | {y: self.steps(y) for y in outputs}
+        wanted: dict[Value, Any] = {x: self.natural(x) for x in inputs} | {y: self.steps(y) for y in outputs}
         if code in _FIXED:
             scale, zero = _FIXED[code] if plan.dtype is dtypes.int8 else (2**-15, 0)
             wanted[outputs[0]] = Quantization([scale], [zero])
@@ -219,6 +220,12 @@ class _Quantizer:
         if code in ("ADD", "SUB") and plan.dtype is dtypes.int16:
             node.options["pot_scale_int16"] = False
         node.inputs = [self.as_integer(x, wanted[x]) if x in wanted else x for x in made]
+        if code in (*LINEAR, "BATCH_MATMUL", "MUL", "ADD", "SUB"):
+            # Kernels cannot rescale by a large factor, as a result that was always near zero would need.
+            scales = [max(x.quantization.scale) for x in node.inputs[:3] if x is not None and x.dtype.size < 4]
+            finest = (max(scales) if code in ("ADD", "SUB") else math.prod(scales)) / 128
+            if wanted[outputs[0]].scale[0] < finest:
+                wanted[outputs[0]] = Quantization([float(np.float32(finest))], wanted[outputs[0]].zero_point)
         self.integers |= {y: retyped(y, plan.dtype, wanted[y]) for y in outputs}
         node.outputs = [self.integers.get(y, y) for y in node.outputs]
         self.nodes.append(node)

@@ -173,7 +173,7 @@ def _transposed_convolution(c: Call, shape: Value, kernel: Value, x: Value) -> V
 
 @rule("MaxPool MaxPoolV2 AvgPool MaxPool3D AvgPool3D")
 def _pool(c: Call, x: Value, size: Value | None = None, strides: Value | None = None) -> Value:
-    window = _Window(c, strides and strides.fixed)
+    window = _Window(c, strides.fixed if strides else None)
     extent, x = window.spatial(size.fixed if size else c["ksize"]), window.enter(x)
     if window.rank == 5:  # Pools each plane, and then across planes.
         pool, (depth, height, width), steps = getattr(t, c.type[:-2]), extent, window.strides

@@ -72,7 +72,7 @@ def _function(builder: Builder, entry: Entry, alone: bool) -> Function:
         outputs = [results[id(y)] for y in entry.outputs.values()]
         if any(isinstance(y, Stack) or y.resource is not None for y in outputs):
             raise ConverterError("A tensor list, a variable's handle or a table cannot be an output of a model.")
-        control.finish(function, outputs)
+        control.finish(function, outputs, is_entry=True)
     return function
 
 

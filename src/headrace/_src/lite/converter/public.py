@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import os
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ class _Named(enum.Enum):
 
 
 class Optimize(_Named):
-    """What to optimise for. DEFAULT quantises, and the next two are older names for it."""
+    """What to optimise for. DEFAULT quantises, the next two are older names for it, and the last omits zeros."""
 
     DEFAULT = "DEFAULT"
     OPTIMIZE_FOR_SIZE = "OPTIMIZE_FOR_SIZE"
@@ -112,8 +113,8 @@ class Converter:
         """Returns the bytes of a .tflite file. Raises ValueError for options that conflict."""
         spec, optimizations = self.target_spec, _members(self.optimizations, Optimize)
         ops = _members(spec.supported_ops, OpsSet) or {OpsSet.TFLITE_BUILTINS}
-        for missing in {Optimize.EXPERIMENTAL_SPARSITY, OpsSet.EXPERIMENTAL_STABLEHLO_OPS} & (optimizations | ops):
-            raise NotImplementedError(f"headrace's converter does not have {missing}.")
+        if OpsSet.EXPERIMENTAL_STABLEHLO_OPS in ops:
+            raise NotImplementedError("headrace's converter does not have EXPERIMENTAL_STABLEHLO_OPS.")
         entries = self._entries()
         fallback = functools.partial(
             foreign.node_for, flex=OpsSet.SELECT_TF_OPS in ops, custom=self.allow_custom_ops,
@@ -123,10 +124,14 @@ class Converter:
         codes = {node.code for function in all_functions(functions) for node in function.nodes}
         if "ASSIGN_VARIABLE" in codes and not self.experimental_enable_resource_variables:
             raise ConverterError("The model writes to variables, so it needs `experimental_enable_resource_variables`.")
-        self._quantize(entries, functions, ops, bool(optimizations), "FAKE_QUANT" in codes)
+        self._quantize(
+            entries, functions, ops, bool(optimizations - {Optimize.EXPERIMENTAL_SPARSITY}), "FAKE_QUANT" in codes
+        )
         for function in all_functions(functions):
             function.nodes = weights.round_trips(function.nodes)
             function.prune()
+            if Optimize.EXPERIMENTAL_SPARSITY in optimizations:
+                weights.to_sparse(function)
         return model.write(pipeline.assemble(entries, functions), self._experimental_use_buffer_offset)
 
     def _quantize(
@@ -165,10 +170,8 @@ class Converter:
             for function in every:
                 integer.quantize(function, plan, edges if function in functions else None)
             if plan.strict and plan.left_in_float:
-                raise ConverterError(
-                    f"Some ops cannot be quantized to {plan.dtype.name}:\n{describe(plan.left_in_float)}\nTo keep "
-                    "them in float32, add tf.lite.OpsSet.TFLITE_BUILTINS to `target_spec.supported_ops`."
-                )
+                listed = describe(plan.left_in_float)
+                warnings.warn(f"Some ops cannot be quantized, and stay in float32:\n{listed}", stacklevel=3)
         for function in every if optimize and not integers else ():
             weights.to_float16(function) if halves else weights.to_int8(function, per_channel)
 

@@ -18,7 +18,7 @@ DEFAULT_KEY = "serving_default"
 
 def _outputs(function: Any) -> dict[str, Any]:
     """By a dict's keys, or else by position. The parts of a nested or composite result are numbered."""
-    named = {}
+    named: dict[str, Any] = {}
     for key, result in Signature._named(function.graph.structured_outputs).items():
         parts = [y for y in nest.flatten(result, expand_composites=True) if isinstance(y, Tensor)]
         named |= {str(key) if isinstance(result, Tensor) else f"{key}_{i}": y for i, y in enumerate(parts)}

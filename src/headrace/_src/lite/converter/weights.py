@@ -1,4 +1,4 @@
-"""Stores constants in fewer bits: as float16, or as int8 with float activations."""
+"""Stores constants in fewer bits: as float16, as int8 with float activations, or without their zeros."""
 
 from __future__ import annotations
 
@@ -83,6 +83,38 @@ def to_int8(function: Function, per_channel: set[str]) -> None:
         elif node.code not in ("CONV_2D", "DEPTHWISE_CONV_2D") or len(small.quantization.scale) == 1:  # type: ignore[union-attr]
             node.inputs[place] = retyped(x, dtypes.float32)  # No kernel mixes these types.
             nodes.insert(-1, Node("DEQUANTIZE", [small], [node.inputs[place]]))
+    function.nodes = nodes
+
+
+def _compressed(x: Value) -> Value | None:
+    """The constant with each row's zeros left out, if that is smaller."""
+    rows = x.array.reshape(-1, x.dims[-1])
+    places = np.nonzero(rows)
+    lists = {"array_segments": np.searchsorted(places[0], np.arange(len(rows) + 1)), "array_indices": places[1]}
+    widths = {name: np.min_scalar_type(items.max(initial=0)).itemsize for name, items in lists.items()}
+    size = len(places[0]) * rows.itemsize + sum(len(lists[name]) * width for name, width in widths.items())
+    if not len(places[0]) or size + 256 > 0.9 * rows.nbytes:
+        return None
+    kinds = {1: "Uint8Vector", 2: "Uint16Vector", 4: "Int32Vector"}
+    last = {name: (kinds[widths[name]], {"values": items.tolist()}) for name, items in lists.items()}
+    levels = [*({"format": "DENSE", "dense_size": size} for size in x.dims[:-1]), {"format": "SPARSE_CSR", **last}]
+    made = retyped(x, x.dtype)
+    made.array, made.sparsity = rows[places], {"traversal_order": list(range(x.rank)), "dim_metadata": levels}
+    return made
+
+
+def to_sparse(function: Function) -> None:
+    """Stores float weights without their zeros, which the runtime puts back. XNNPACK refuses integer ones so stored."""
+    restored: dict[Value, Value] = {}
+    nodes = []
+    for node in function.nodes:
+        place = int(node.code != "DEQUANTIZE")
+        if node.code in (*LINEAR, "DEQUANTIZE") and (x := node.inputs[place]).array is not None and x.dtype.is_floating:
+            if x not in restored and x.rank > 1 and x.array.size and (small := _compressed(x)):
+                restored[x] = retyped(x, x.dtype)
+                nodes.append(Node("DENSIFY", [small], [restored[x]]))
+            node.inputs[place] = restored.get(x, x)
+        nodes.append(node)
     function.nodes = nodes
 
 

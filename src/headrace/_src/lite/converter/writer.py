@@ -44,5 +44,5 @@ def _tensor(x: Value, name: str) -> model.Tensor:
     data = None if x.array is None else model.encode(x.array)
     tensor = model.Tensor(name, kind, [1 if size is None else size for size in dims], data, x.quantization)
     tensor.shape_signature = [-1 if size is None else size for size in dims] if None in dims else None
-    tensor.has_rank = x._dims is not None
+    tensor.has_rank, tensor.sparsity = x._dims is not None, x.sparsity
     return tensor

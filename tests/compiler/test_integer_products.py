@@ -62,6 +62,17 @@ def test_weights_with_a_zero_point(case):
     assert_exact(*make(case, zero_point=-23))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
+@pytest.mark.parametrize("size", [9, 17, 33])
+def test_a_narrowed_last_element_is_stored_alone(dtype, size):
+    with Lowering() as trace:
+        x = trace.param((size,), np.dtype(np.int32))
+        program = Native(Lowered(trace, [x], [p.cast(x + x, dtype)])).program
+    room = np.full(size + 8, -1, dtype)
+    program([np.ones(size, np.int32), room], True)
+    assert room.tolist() == [2] * size + [-1] * 8
+
+
 @pytest.mark.parametrize("method", ["pairs", "plain"] if host().is_x86 else ["plain"])
 def test_without_a_dot_product_instruction(method, monkeypatch):
     monkeypatch.setattr(byte_products, "_method", lambda target: method)

@@ -33,7 +33,7 @@ def _pad_last(x: Array, extra: int) -> Array:
 @INTEGERS.on("integer_conv")
 def expand_integer_conv(node: Value) -> Array | None:
     (x, filter), geometry, fill = node.operands, node.params["geometry"], node.params["fill"]
-    weights = filter.params["array"] if filter.prim == "const" else filter
+    weights: Array = filter.params["array"] if filter.prim == "const" else filter
     groups = x.shape[-1] // filter.shape[-2]
     if groups > 1 and filter.shape[-2] == 1 and filter.size <= _MAX_TAPS * filter.shape[-1]:
         return _depthwise(x, weights, geometry, fill)
@@ -41,13 +41,14 @@ def expand_integer_conv(node: Value) -> Array | None:
         return None
     if filter.dtype == np.int8:
         return p.reshape(_dense(x, weights, geometry, fill), node.shape)
-    if type(weights) is Value or groups > 1 or int(weights.max()) - int(weights.min()) > 255:
+    if filter.prim != "const" or groups > 1 or int(weights.max()) - int(weights.min()) > 255:
         return None
     # Weights with a zero point fit in a byte once they are shifted, which adds a multiple of each window's sum.
     shift = int(weights.min()) + 128
     sums = p.pad_space(p.reduce_sum(p.cast(x, _INT32), -1, keepdims=True), geometry.padding, fill * x.shape[-1])
     sums = p.reduce_sum(p.windows(sums, filter.shape[:-2], *geometry[:2]), range(x.ndim - 1, 2 * x.ndim - 3))
-    return p.integer_conv(x, (weights - shift).astype(np.int8), geometry, fill) + sums * shift
+    # It is ready before the product, so that it can be added to each tile.
+    return _laid_out(sums * shift) + p.integer_conv(x, (weights - shift).astype(np.int8), geometry, fill)
 
 
 def _dense(x: Array, weights: Array, geometry: p.Geometry, fill: int) -> Array:

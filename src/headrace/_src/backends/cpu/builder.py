@@ -302,6 +302,9 @@ class Builder:
         mask = self.constant(True, BOOL) if mask is None else mask
         if mask.known and pointer.lanes == 1:
             self._scopes[-1].lines.append(f"  store {x}, {pointer}, align {x.dtype.itemsize}")
+        elif pointer.lanes == 1 and mask.text.startswith("<i1 true") and mask.text.count("true") == 1:
+            # LLVM would make this a scalar store itself, but of the wider type if `x` has just been narrowed.
+            self.store(pointer, self.shuffle(x, x, [0]))
         elif mask.known is None or mask.known:
             operands = [x, pointer, self.constant(x.dtype.itemsize, I32), self.spread(mask, x.lanes)]
             self.call(

@@ -196,6 +196,27 @@ def test_a_failure_while_running_is_a_runtime_error():
         interpreter.invoke()
 
 
+def test_random_operators_follow_their_distributions():
+    def draws(code, inputs, output):
+        first, second = run(prepared(single(code, inputs, output, seed=1, seed2=2)), calls=2)
+        assert (first != second).any()
+        return first
+
+    uniform, normal = (draws(code, [[4000]], fed()) for code in ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"))
+    picks = draws("MULTINOMIAL", [np.log([[0.2, 0.8]]), held(4000)], fed(type="INT32"))
+    np.testing.assert_allclose([uniform.mean(), normal.mean(), normal.std(), picks.mean()], [0.5, 0, 1, 0.8], atol=0.05)
+
+
+@pytest.mark.parametrize(("index", "expected"), [(0, -3), (1, 9), (7, 9)])
+def test_case_takes_the_last_branch_for_an_index_out_of_range(index, expected):
+    described = single("STABLEHLO_CASE", [fed(type="INT32"), [3.0]], fed(1), branch_subgraph_indices=[1, 2])
+    described.subgraphs += [single(code, [fed(1)]).subgraphs[0] for code in ("NEG", "SQUARE")]
+    interpreter = prepared(described)
+    interpreter.set_tensor(0, np.int32(index))
+    interpreter.invoke()
+    assert interpreter.get_tensor(2).item() == expected
+
+
 def test_flex_operators_are_our_own_ops():
     node = NodeDef(op="Cumprod", attr={"T": {"type": 1}, "Tidx": {"type": 3}, "exclusive": {"b": True}})
     options = flexbuffers.Dumps(["Cumprod", node.SerializeToString().decode()])

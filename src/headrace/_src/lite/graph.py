@@ -54,9 +54,9 @@ class State:
         if not isinstance(name, tuple):
             raise ValueError("its input is not a variable")
         if name not in self.cells:
-            known = is_known(shape)
-            zeros = np.full(shape if known else (), b"" if dtype is dtypes.string else 0, dtype.numpy)  # type: ignore[arg-type]
-            self.cells[name] = Cell(zeros, dtype, shape if known else None, str(name[-1]))
+            declared: Any = shape if is_known(shape) else None
+            zeros = np.full(declared or (), b"" if dtype is dtypes.string else 0, dtype.numpy)
+            self.cells[name] = Cell(zeros, dtype, declared, str(name[-1]))
             self._handles[name] = EagerTensor(self.cells[name], dtypes.resource)
         return self._handles[name]
 
@@ -190,7 +190,7 @@ class Built(NamedTuple):
 
     graph: FuncGraph
     outputs: list[int]
-    shapes: dict[int, tuple[int, ...]]
+    shapes: dict[int, Any]
 
 
 def build(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from headrace._src.lite import graph
-from headrace._src.lite.model import DTYPES, Quantization, Signature, read
+from headrace._src.lite.model import DTYPES, Quantization, Signature, index_vector, read
 from headrace._src.lite.runner import Runner
 
 
@@ -39,8 +39,10 @@ def _sparsity(table: dict[str, Any]) -> dict[str, Any]:
     def level(one: dict[str, Any]) -> dict[str, Any]:
         if one["format"] == "DENSE":
             return {"format": 0, "dense_size": one["dense_size"]}
-        lists = {name: (one[name] or ("", {}))[1].get("values") or [] for name in ("array_segments", "array_indices")}
-        return {"format": 1} | {name: np.array(values, np.int32) for name, values in lists.items()}
+        return {
+            "format": 1,
+            **{name: np.array(index_vector(one, name), np.int32) for name in ("array_segments", "array_indices")},
+        }
 
     orders: dict[str, Any] = {name: np.array(table[name] or [], np.int32) for name in ("traversal_order", "block_map")}
     return orders | {"dim_metadata": list(map(level, table["dim_metadata"] or []))}

@@ -161,6 +161,11 @@ def decode_strings(data: bytes | memoryview) -> np.ndarray:
     return np.array([bytes(data[start:stop]) for start, stop in zip(offsets[:-1], offsets[1:], strict=True)], object)
 
 
+def index_vector(level: Table, name: str) -> list[int]:
+    """The "array_segments" or "array_indices" of one level of a sparse tensor."""
+    return level.get(name) and level[name][1].get("values") or []
+
+
 def _densify(tensor: Tensor, values: np.ndarray) -> np.ndarray:
     """Expands a tensor stored as nested dense or compressed levels, the last of which may be within blocks."""
     assert tensor.sparsity is not None
@@ -170,18 +175,15 @@ def _densify(tensor: Tensor, values: np.ndarray) -> np.ndarray:
         if sorted(order) != list(range(rank + len(blocked))) or len(levels) != len(order):
             raise ValueError("its levels do not match its shape")
         positions: list[np.ndarray] = []  # For each level so far, the index of every entry reached.
-        count, most = (
-            1,
-            max(len(values), *(len((x.get("array_segments") or ("", {}))[1].get("values") or ()) for x in levels)),
-        )
+        count, most = 1, max(len(values), *(len(index_vector(level, "array_segments")) for level in levels))
         for level in levels:
             if level["format"] == "DENSE":
                 if not 0 <= count * level["dense_size"] <= most:
                     raise ValueError("a level has more entries than are stored")
                 repeats, indices = level["dense_size"], np.tile(np.arange(level["dense_size"]), count)
             else:
-                repeats = np.diff(level["array_segments"][1]["values"])
-                indices = np.array(level["array_indices"][1]["values"] or [], np.int64)
+                repeats = np.diff(index_vector(level, "array_segments"))
+                indices = np.array(index_vector(level, "array_indices"), np.int64)
                 if len(repeats) != count or repeats.sum() != len(indices):
                     raise ValueError("its segments do not match its indices")
             positions, count = [*(np.repeat(earlier, repeats) for earlier in positions), indices], len(indices)
@@ -281,7 +283,7 @@ def _decode_operator(table: Table, codes: list[Table], reader: flatbuffer.Reader
     entry = _pick(codes, table["opcode_index"], "operator code")
     number = max(entry["builtin_code"], entry["deprecated_builtin_code"])
     code = schema.OPERATORS[number] if 0 <= number < len(schema.OPERATORS) else f"BUILTIN_{number}"
-    kind, options = table["builtin_options"] or table["builtin_options2"] or (None, None)
+    kind, options = table["builtin_options"] or table["builtin_options2"] or (None, {})
     if kind is None or kind != schema.OPTIONS.get(code):
         options = dict(flatbuffer.defaults(schema.OPTIONS.get(code, "")))
     custom = table["custom_options"]

@@ -126,8 +126,8 @@ class Runner:
             )
         if self.version < 0:
             raise ValueError("Cannot set tensor: Tensor is unallocated. Try calling allocate_tensors() first")
-        if held is not None or index in self._lent:
-            self._lent.get(index, held)[...] = array
+        if (held := self._lent.get(index, held)) is not None:
+            held[...] = array
         elif tensor.is_variable:
             self.state.cells[self.index, index].write(array)
         elif index in self.body.inputs:

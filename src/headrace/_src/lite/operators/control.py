@@ -25,8 +25,8 @@ def _listed(results: Any) -> list[Any]:
 
 @translates("IF")
 def choose(call: Call, flag: Any, *inputs: Any) -> Any:
-    branches = (_branch(call, call.options[f"{which}_subgraph_index"], inputs) for which in ("then", "else"))
-    return _listed(cond(scalar(flag), *branches))
+    then, otherwise = (_branch(call, call.options[f"{which}_subgraph_index"], inputs) for which in ("then", "else"))
+    return _listed(cond(scalar(flag), then, otherwise))
 
 
 @translates("STABLEHLO_CASE")

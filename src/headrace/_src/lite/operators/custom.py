@@ -125,7 +125,7 @@ def max_unpool(call: Call, x: Array, places: Array) -> Array:
 def _suppress(boxes: np.ndarray, scores: np.ndarray, most: int, settings: dict[str, Any]) -> np.ndarray:
     """The indices of the best boxes that overlap no better one too much."""
     order = np.flatnonzero(scores >= np.float32(settings["nms_score_threshold"]))
-    order, kept = order[np.argsort(-scores[order], kind="stable")], []
+    order, kept = order[np.argsort(-scores[order], kind="stable")], list[int]()
     while len(order) and len(kept) < most:
         kept.append(order[0])
         best, others = boxes[order[0]], boxes[order[1:]]
@@ -156,7 +156,7 @@ def _detect(settings: dict[str, Any], codes: Array, scores: Array, anchors: Arra
     else:
         rows = _suppress(boxes, scores.max(1), most, settings)
         classes, count = np.argsort(-scores[rows], kind="stable")[:, :each], len(rows)
-        rows, places = rows[:, None], each * np.arange(count)[:, None] + np.arange(classes.shape[1])
+        rows, places = rows[:, None], each * np.arange(count)[:, None] + np.arange(min(each, scores.shape[1]))
     results = [np.zeros((1, most * each, *rest), np.float32) for rest in ((4,), (), ())]
     for result, values in zip(results, (boxes[rows], classes, scores[rows, classes])):
         result[0, places] = values

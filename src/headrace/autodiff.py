@@ -1,7 +1,7 @@
-"""The public names of `tf.autodiff`."""
+"""Automatic differentiation, in reverse mode with a tape and in forward mode with an accumulator."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.tracing.jacobians import ForwardAccumulator as ForwardAccumulator
 from headrace._src.tracing.tape import GradientTape as GradientTape
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.bitwise`."""
+"""Element-wise operations on the bits of integers."""
 
 from headrace._src.api.elementwise import (
     bitwise_and as bitwise_and,
@@ -8,6 +8,6 @@ from headrace._src.api.elementwise import (
     left_shift as left_shift,
     right_shift as right_shift,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -37,6 +37,6 @@ from headrace._src.base.errors import (
     UnimplementedError as UnimplementedError,
     UnknownError as UnknownError,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.feature_column`."""
+"""Describes how the raw features of an example become a model's inputs."""
 
 from headrace._src.api.feature_columns import (
     bucketized_column as bucketized_column,
@@ -19,6 +19,6 @@ from headrace._src.api.feature_columns import (
     shared_embeddings as shared_embeddings,
     weighted_categorical_column as weighted_categorical_column,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

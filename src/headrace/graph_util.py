@@ -1,6 +1,6 @@
-"""The public names of `tf.graph_util`."""
+"""Brings a serialized graph into the current one."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.formats.graphs.importer import import_graph_def as import_graph_def
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.image`."""
+"""Decodes, resizes, crops and recolours images, and works on bounding boxes."""
 
 from headrace._src.api.image.augmentation import (
     random_brightness as random_brightness,
@@ -83,6 +83,6 @@ from headrace._src.api.image.measures import (
     ssim_multiscale as ssim_multiscale,
     total_variation as total_variation,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,6 +1,6 @@
-"""The public names of `tf.nest`."""
+"""Flattens, rebuilds and maps over nested tuples, lists and dictionaries."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.base.nest import (
     assert_same_structure as assert_same_structure,
     flatten as flatten,
@@ -9,4 +9,4 @@ from headrace._src.base.nest import (
     pack_sequence_as as pack_sequence_as,
 )
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.quantization`."""
+"""Converts between floats and quantized integers, or simulates that in training."""
 
 from headrace._src.api.quantization import (
     dequantize as dequantize,
@@ -12,6 +12,6 @@ from headrace._src.api.quantization import (
     quantize_and_dequantize as quantize_and_dequantize,
     quantize_and_dequantize_v2 as quantize_and_dequantize_v2,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.queue`."""
+"""Queues that pass tensors between threads and steps."""
 
 from headrace._src.api.queues import (
     FIFOQueue as FIFOQueue,
@@ -6,6 +6,6 @@ from headrace._src.api.queues import (
     QueueBase as QueueBase,
     RandomShuffleQueue as RandomShuffleQueue,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

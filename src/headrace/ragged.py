@@ -1,4 +1,4 @@
-"""The public names of `tf.ragged`."""
+"""Makes and transforms ragged tensors, whose rows differ in length."""
 
 from headrace._src.api.ragged.arrays import (
     constant as constant,
@@ -11,6 +11,6 @@ from headrace._src.api.ragged.arrays import (
 )
 from headrace._src.api.ragged.indexing import boolean_mask as boolean_mask
 from headrace._src.api.sparse.features import ragged_cross as cross, ragged_cross_hashed as cross_hashed
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

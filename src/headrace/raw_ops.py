@@ -1,4 +1,4 @@
-"""Every op, under TensorFlow's name for it."""
+"""Every op, under TensorFlow's name for it. These functions take only keyword arguments."""
 
 from typing import Any as _Any
 
@@ -7,6 +7,8 @@ from headrace._src.core import registry as _registry
 
 
 def __getattr__(name: str) -> _Any:
+    if name == "__all__":
+        return __dir__()
     return globals().setdefault(name, _raw_op(name))
 
 

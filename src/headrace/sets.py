@@ -1,4 +1,4 @@
-"""The public names of `tf.sets`."""
+"""Unions, intersections and differences of the sets in the last axis of a tensor."""
 
 from headrace._src.api.sparse.arithmetic import (
     set_difference as difference,
@@ -6,6 +6,6 @@ from headrace._src.api.sparse.arithmetic import (
     set_size as size,
     set_union as union,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

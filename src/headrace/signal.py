@@ -1,4 +1,4 @@
-"""The public names of `tf.signal`."""
+"""Fourier and cosine transforms, windows, frames and mel spectrograms."""
 
 from headrace._src.api.signal.spectra import (
     frame as frame,
@@ -40,6 +40,6 @@ from headrace._src.api.signal.windows import (
     kaiser_window as kaiser_window,
     vorbis_window as vorbis_window,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.sparse`."""
+"""Operations on sparse tensors, which store only the indices and values that are present."""
 
 from headrace._src.api.sparse.arithmetic import (
     add as add,
@@ -33,6 +33,6 @@ from headrace._src.api.sparse.structure import (
     transpose as transpose,
 )
 from headrace._src.api.sparse.tensor import SparseTensor as SparseTensor
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.strings`."""
+"""Joins, splits, searches, hashes and converts tensors of strings."""
 
 from headrace._src.api.strings.text import (
     as_string as as_string,
@@ -29,6 +29,6 @@ from headrace._src.api.strings.unicode import (
     unicode_split_with_offsets as unicode_split_with_offsets,
     unicode_transcode as unicode_transcode,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,7 +1,7 @@
-"""The public names of `tf.sysconfig`."""
+"""How this copy was built, and the flags for compiling custom ops against it."""
 
 from headrace._src.api.build import get_build_info as get_build_info
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.capi.flags import (
     CXX11_ABI_FLAG as CXX11_ABI_FLAG,
     CXX_VERSION as CXX_VERSION,
@@ -12,4 +12,4 @@ from headrace._src.capi.flags import (
     get_link_flags as get_link_flags,
 )
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

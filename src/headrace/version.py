@@ -1,4 +1,4 @@
-"""The public names of `tf.version`."""
+"""The version of TensorFlow that headrace stands in for, and the graph versions that it reads."""
 
 from headrace._src.api.compat import (
     COMPILER_VERSION as COMPILER_VERSION,
@@ -8,6 +8,6 @@ from headrace._src.api.compat import (
     GRAPH_DEF_VERSION_MIN_PRODUCER as GRAPH_DEF_VERSION_MIN_PRODUCER,
     VERSION as VERSION,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,6 +1,6 @@
-"""The public names of `tf.autograph`."""
+"""AutoGraph, which turns Python's `if`, `while` and `for` on tensors into graph control flow."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.tracing.autograph.public import (
     set_verbosity as set_verbosity,
     to_code as to_code,
@@ -8,4 +8,4 @@ from headrace._src.tracing.autograph.public import (
     trace as trace,
 )
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.compat`."""
+"""Helpers for bytes, text and dimensions, and the TensorFlow 1 interface in `v1`."""
 
 from headrace._src.api.compat import (
     as_bytes as as_bytes,
@@ -15,6 +15,6 @@ from headrace._src.api.compat import (
     path_to_str as path_to_str,
     real_types as real_types,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

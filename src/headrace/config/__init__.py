@@ -1,4 +1,4 @@
-"""The public names of `tf.config`."""
+"""Lists and sets up devices, and chooses how functions run."""
 
 from headrace._src.api.devices import (
     LogicalDevice as LogicalDevice,
@@ -13,7 +13,7 @@ from headrace._src.api.devices import (
     set_soft_device_placement as set_soft_device_placement,
     set_visible_devices as set_visible_devices,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.distribute.clusters import experimental_connect_to_cluster as experimental_connect_to_cluster
 from headrace._src.tracing.function import (
     functions_run_eagerly as experimental_functions_run_eagerly,
@@ -22,4 +22,4 @@ from headrace._src.tracing.function import (
     run_functions_eagerly as run_functions_eagerly,
 )
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

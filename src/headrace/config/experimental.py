@@ -1,4 +1,4 @@
-"""The public names of `tf.config.experimental`."""
+"""Settings for device memory, determinism and TensorFloat-32."""
 
 from headrace._src.api.config import (
     enable_op_determinism as enable_op_determinism,
@@ -24,6 +24,6 @@ from headrace._src.api.devices import (
     set_memory_growth as set_memory_growth,
     set_visible_devices as set_visible_devices,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

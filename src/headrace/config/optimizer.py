@@ -1,4 +1,4 @@
-"""The public names of `tf.config.optimizer`."""
+"""Options for TensorFlow's graph optimizer and its JIT."""
 
 from headrace._src.api.config import (
     get_experimental_options as get_experimental_options,
@@ -6,6 +6,6 @@ from headrace._src.api.config import (
     set_experimental_options as set_experimental_options,
     set_jit as set_jit,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.config.threading`."""
+"""The number of threads that ops use."""
 
 from headrace._src.api.config import (
     get_inter_op_parallelism_threads as get_inter_op_parallelism_threads,
@@ -6,6 +6,6 @@ from headrace._src.api.config import (
     set_inter_op_parallelism_threads as set_inter_op_parallelism_threads,
     set_intra_op_parallelism_threads as set_intra_op_parallelism_threads,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,6 +1,6 @@
-"""The public names of `tf.data`."""
+"""Input pipelines: make a `Dataset` from arrays or files, transform it, and iterate over it."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.data.dataset import Dataset as Dataset, DatasetSpec as DatasetSpec
 from headrace._src.data.iterator import (
     Iterator as Iterator,
@@ -19,4 +19,4 @@ from headrace._src.data.readers import (
     TFRecordDataset as TFRecordDataset,
 )
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

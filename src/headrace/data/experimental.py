@@ -1,6 +1,6 @@
-"""The public names of `tf.data.experimental`."""
+"""More sources, transformations and options for datasets, among them CSV files."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.data.experimental import (
     Counter as Counter,
     RandomDataset as RandomDataset,
@@ -69,4 +69,4 @@ from headrace._src.data.tables import (
     table_from_dataset as table_from_dataset,
 )
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

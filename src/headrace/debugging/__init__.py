@@ -1,4 +1,4 @@
-"""The public names of `tf.debugging`."""
+"""Assertions on tensors, and checks for NaNs and infinities."""
 
 from headrace._src.api.debugging import (
     Assert as Assert,
@@ -28,7 +28,7 @@ from headrace._src.api.debugging import (
     is_numeric_tensor as is_numeric_tensor,
     set_log_device_placement as set_log_device_placement,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.base.tracebacks import (
     disable_traceback_filtering as disable_traceback_filtering,
     enable_traceback_filtering as enable_traceback_filtering,
@@ -39,4 +39,4 @@ from headrace._src.runtime.numerics import (
     enable_check_numerics as enable_check_numerics,
 )
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.distribute`."""
+"""Strategies that train one model on several devices or workers."""
 
 from headrace._src.api.distribute import (
     DistributedValues as DistributedValues,
@@ -12,7 +12,7 @@ from headrace._src.api.distribute import (
     has_strategy as has_strategy,
     in_cross_replica_context as in_cross_replica_context,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.distribute.datasets import (
     DistributedDataset as DistributedDataset,
     DistributedIterator as DistributedIterator,
@@ -34,4 +34,4 @@ from headrace._src.distribute.strategies import (
     experimental_set_strategy as experimental_set_strategy,
 )
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

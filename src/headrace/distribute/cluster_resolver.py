@@ -1,6 +1,6 @@
-"""The public names of `tf.distribute.cluster_resolver`."""
+"""Ways for a worker to learn its cluster, and its own place in it."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.distribute.clusters import (
     ClusterResolver as ClusterResolver,
     SimpleClusterResolver as SimpleClusterResolver,
@@ -8,4 +8,4 @@ from headrace._src.distribute.clusters import (
 )
 from headrace._src.distribute.tpu import TPUClusterResolver as TPUClusterResolver
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,7 +1,7 @@
-"""The public names of `tf.distribute.experimental`."""
+"""More strategies, and options for how replicas communicate."""
 
 from headrace._src.api.distribute import ValueContext as ValueContext
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.distribute.reduction import (
     CollectiveHints as CollectiveHints,
     CommunicationImplementation as CollectiveCommunication,
@@ -14,4 +14,4 @@ from headrace._src.distribute.strategies import (
     OlderTPUStrategy as TPUStrategy,
 )
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

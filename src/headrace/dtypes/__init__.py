@@ -1,4 +1,4 @@
-"""Element types."""
+"""The element types of tensors, and casts between them."""
 
 from headrace._src.api.arrays import cast as cast, saturate_cast as saturate_cast
 from headrace._src.api.elementwise import complex as complex
@@ -32,6 +32,6 @@ from headrace._src.base.dtypes import (
     uint64 as uint64,
     variant as variant,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.dtypes.experimental`."""
+"""Integer and floating-point types of eight bits or fewer."""
 
 from headrace._src.base.dtypes import (
     float4_e2m1fn as float4_e2m1fn,
@@ -12,6 +12,6 @@ from headrace._src.base.dtypes import (
     uint2 as uint2,
     uint4 as uint4,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

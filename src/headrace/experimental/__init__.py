@@ -1,4 +1,4 @@
-"""The public names of `tf.experimental`."""
+"""Extension types, dispatch on them, narrow element types and the NumPy interface."""
 
 from headrace._src.api.config import async_clear_error as async_clear_error, async_scope as async_scope
 from headrace._src.api.extension_type import (
@@ -28,7 +28,7 @@ from headrace._src.base.dtypes import (
     uint2 as uint2,
     uint4 as uint4,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.data.optional import Optional as Optional
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,6 +1,6 @@
-"""The public names of `tf.experimental.dlpack`."""
+"""Exchanges tensors with other libraries through DLPack."""
 
 from headrace._src.api.compat import from_dlpack as from_dlpack, to_dlpack as to_dlpack
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

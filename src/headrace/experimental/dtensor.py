@@ -1,5 +1,5 @@
 """`tf.experimental.dtensor` has no names yet. Keras imports it at start-up, and uses it only for a device mesh."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.io`."""
+"""Reads and writes files, TFRecords and `Example` messages, and decodes CSV, images and raw bytes."""
 
 from headrace._src.api.image.codecs import (
     decode_and_crop_jpeg as decode_and_crop_jpeg,
@@ -42,8 +42,8 @@ from headrace._src.api.strings.serialization import (
     serialize_tensor as serialize_tensor,
     write_file as write_file,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.formats.graphs.message_files import write_graph as write_graph
 from headrace._src.storage.tfrecord import TFRecordOptions as TFRecordOptions, TFRecordWriter as TFRecordWriter
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.io.gfile`."""
+"""Files and folders. Local paths always work, and URLs do if fsspec is installed."""
 
 from headrace._src.base.files import (
     GFile as GFile,
@@ -17,6 +17,6 @@ from headrace._src.base.files import (
     stat as stat,
     walk as walk,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.linalg`."""
+"""Linear algebra on batches of matrices: products, factorizations, solvers and linear operators."""
 
 from headrace._src.api.creation import eye as eye
 from headrace._src.api.diagonals import (
@@ -77,6 +77,6 @@ from headrace._src.api.norms import (
     normalize as normalize,
 )
 from headrace._src.api.products import einsum as einsum, matmul as matmul, matvec as matvec, tensordot as tensordot
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,6 +1,6 @@
-"""The public names of `tf.linalg.experimental`."""
+"""An iterative solver for linear operators."""
 
 from headrace._src.api.linalg.iterative import conjugate_gradient as conjugate_gradient
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,6 +1,6 @@
-"""The public names of `tf.lite`."""
+"""Converts models to `.tflite` files, and runs such files."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.lite.converter.public import (
     OpsSet as OpsSet,
     Optimize as Optimize,
@@ -10,4 +10,4 @@ from headrace._src.lite.converter.public import (
 )
 from headrace._src.lite.interpreter import Interpreter as Interpreter
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,7 +1,7 @@
-"""The public names of `tf.lite.experimental`."""
+"""Describes `.tflite` files, and chooses how they run."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.lite.analyzer import Analyzer as Analyzer
 from headrace._src.lite.interpreter import OpResolverType as OpResolverType, load_delegate as load_delegate
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.lookup`."""
+"""Tables that map keys to values, such as words to their numbers."""
 
 from headrace._src.api.lookup import (
     KeyValueTensorInitializer as KeyValueTensorInitializer,
@@ -7,6 +7,6 @@ from headrace._src.api.lookup import (
     TextFileIndex as TextFileIndex,
     TextFileInitializer as TextFileInitializer,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

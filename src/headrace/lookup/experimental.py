@@ -1,6 +1,6 @@
-"""The public names of `tf.lookup.experimental`."""
+"""Lookup tables that can change after they are made."""
 
 from headrace._src.api.lookup import DenseHashTable as DenseHashTable, MutableHashTable as MutableHashTable
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

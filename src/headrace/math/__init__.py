@@ -1,4 +1,4 @@
-"""The public names of `tf.math`."""
+"""Element-wise arithmetic, comparisons, reductions and operations on segments."""
 
 from headrace._src.api.elementwise import (
     abs as abs,
@@ -142,6 +142,6 @@ from headrace._src.api.special import (
     sobol_sample as sobol_sample,
     zeta as zeta,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.math.special`."""
+"""Bessel functions and other special functions."""
 
 from headrace._src.api.special import (
     bessel_i0 as bessel_i0,
@@ -19,6 +19,6 @@ from headrace._src.api.special import (
     fresnel_sin as fresnel_sin,
     spence as spence,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.nn`."""
+"""The parts of neural networks: activations, convolutions, pooling, normalization, embeddings and losses."""
 
 from headrace._src.api.elementwise import sigmoid as sigmoid, tanh as tanh
 from headrace._src.api.grids import (
@@ -103,6 +103,6 @@ from headrace._src.api.random.candidates import (
     fixed_unigram_candidate_sampler as fixed_unigram_candidate_sampler,
     learned_unigram_candidate_sampler as learned_unigram_candidate_sampler,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

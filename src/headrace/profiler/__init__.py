@@ -1,5 +1,5 @@
-"""The public names of `tf.profiler`."""
+"""Records where a program's time goes, for XProf and TensorBoard. See also `tf.tools.profile`."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.random`."""
+"""Random tensors: from a global seed, from a seed given to each call, or from a `Generator`."""
 
 from headrace._src.api.random.candidates import (
     all_candidate_sampler as all_candidate_sampler,
@@ -35,7 +35,7 @@ from headrace._src.api.random.stateless import (
     stateless_truncated_normal as stateless_truncated_normal,
     stateless_uniform as stateless_uniform,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.ops.random.streams import set_seed as set_seed
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.random.experimental`."""
+"""Generators, and ways to derive seeds and shuffle without state."""
 
 from headrace._src.api.random.generator import (
     Generator as Generator,
@@ -13,6 +13,6 @@ from headrace._src.api.random.stateless import (
     split as stateless_split,
     stateless_shuffle as stateless_shuffle,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

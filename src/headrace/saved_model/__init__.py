@@ -1,6 +1,6 @@
-"""The public names of `tf.saved_model`."""
+"""Saves and loads SavedModel folders, which hold a model's functions and variables."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.formats.saved_model.folder import (
     ASSETS_DIRECTORY as ASSETS_DIRECTORY,
     ASSETS_KEY as ASSETS_KEY,
@@ -32,4 +32,4 @@ from headrace._src.formats.saved_model.loading import LoadOptions as LoadOptions
 from headrace._src.formats.saved_model.saving import SaveOptions as SaveOptions, save as save
 from headrace._src.tracing.resources import Asset as Asset
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

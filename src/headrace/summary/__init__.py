@@ -1,4 +1,4 @@
-"""The public names of `tf.summary`."""
+"""Writes scalars, histograms, images, audio and text for TensorBoard."""
 
 from headrace._src.api.summary.kinds import (
     audio as audio,
@@ -20,6 +20,6 @@ from headrace._src.api.summary.writing import (
     trace_on as trace_on,
     write as write,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.test`."""
+"""A `TestCase` with assertions on tensors, gradient checks and benchmarks."""
 
 from headrace._src.api.benchmark import Benchmark as Benchmark, benchmark_config as benchmark_config
 from headrace._src.api.devices import (
@@ -16,6 +16,6 @@ from headrace._src.api.testing import (
     disable_with_predicate as disable_with_predicate,
     main as main,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,6 +1,6 @@
-"""The public names of `tf.test.experimental`."""
+"""Waits for devices, so that their work can be timed."""
 
 from headrace._src.api.devices import sync_devices as sync_devices
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

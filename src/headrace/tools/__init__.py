@@ -1,17 +1,10 @@
-"""The public names of `tf.tools`."""
+"""What headrace has and TensorFlow does not.
 
-from headrace._src.base.namespace import children as _children
-from headrace._src.custom.definition import op as op
-from headrace._src.debugger.compilation import (
-    why_interpreted as why_interpreted,
-    why_recompiled as why_recompiled,
-    why_retraced as why_retraced,
-)
-from headrace._src.debugger.gradients import none_gradients as none_gradients, why_none as why_none
-from headrace._src.debugger.inspection import executed_ops as executed_ops, tensor_layout as tensor_layout
-from headrace._src.debugger.picture import draw_graph as draw_graph
-from headrace._src.debugger.stages import stages as stages
-from headrace._src.debugger.stepper import Stepper as Stepper
-from headrace._src.profiler.report import profile as profile
+`profile` reports where time goes. `why_retraced`, `why_recompiled` and `why_interpreted` explain a slow
+function, and `why_none` a missing gradient. `Stepper` runs a function op by op, `draw_graph` draws it, and
+`stages` shows each form of it down to assembly. `op` defines a new op in Python.
+"""
 
-__getattr__ = _children(__name__)
+from headrace._src.base.namespace import from_stub as _from_stub
+
+__getattr__, __dir__ = _from_stub(__name__)  # The names are listed in `__init__.pyi`, and load at first use.

@@ -1,6 +1,6 @@
-"""The public names of `tf.tools.primitives`."""
+"""The array operations from which the body of a `tf.tools.op` is written."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.custom.primitives import (
     Array as Array,
     abs as abs,
@@ -45,4 +45,4 @@ from headrace._src.custom.primitives import (
     transpose as transpose,
 )
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,6 +1,6 @@
-"""The public names of `tf.tools.shapes`."""
+"""Common shape rules for a `tf.tools.op`."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.ops.shapes import (
     broadcasting as broadcasting,
     same as same,
@@ -9,4 +9,4 @@ from headrace._src.ops.shapes import (
     with_rank as with_rank,
 )
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

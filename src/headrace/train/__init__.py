@@ -1,4 +1,4 @@
-"""The public names of `tf.train`."""
+"""Checkpoints, moving averages, and the `Example` messages that TFRecord files hold."""
 
 from headrace._src.api.checkpoints.checkpoint import (
     Checkpoint as Checkpoint,
@@ -17,7 +17,7 @@ from headrace._src.api.checkpoints.manager import CheckpointManager as Checkpoin
 from headrace._src.api.checkpoints.object_graph import TrackableView as TrackableView
 from headrace._src.api.coordinator import Coordinator as Coordinator
 from headrace._src.api.moving_average import ExponentialMovingAverage as ExponentialMovingAverage
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.distribute.clusters import ClusterSpec as ClusterSpec
 from headrace._src.protos.example import (
     BytesList as BytesList,
@@ -31,4 +31,4 @@ from headrace._src.protos.example import (
     SequenceExample as SequenceExample,
 )
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,6 +1,6 @@
-"""The public names of `tf.train.experimental`."""
+"""Further kinds of state that a checkpoint can hold."""
 
 from headrace._src.api.checkpoints.object_graph import PythonState as PythonState
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,6 +1,6 @@
-"""The public names of `tf.xla.experimental`."""
+"""Asks for a computation, or the ops in a block, to be compiled."""
 
 from headrace._src.api.build import compile_computation as compile, jit_scope as jit_scope
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import inspect
 import itertools
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
 import headrace
-from headrace._src.base.namespace import V1, children
+from headrace._src.base.namespace import V1, public
 from headrace._src.v1.names import ABSENT, NAMES, UNRELATED
 
 tf: Any = headrace  # Names load at first use, so one function does not import what the others need.
@@ -28,7 +29,8 @@ def either(old: Any, new: Any) -> Any:
 
 
 @functools.cache
-def _entries(space: str) -> dict[str, tuple[str, str, str]]:
+def entries(space: str) -> dict[str, tuple[str, str, str]]:
+    """Maps each name that the table has in a namespace to its home, its name there and its older parameters."""
     homes = NAMES.get(space, {}).items()
     return {
         name: (home, original or name, form) for home, text in homes for name, original, form in _ENTRY.findall(text)
@@ -71,22 +73,36 @@ def _adapted(target: Callable[..., Any], name: str, form: str) -> Callable[..., 
 
 def _namespace(path: str) -> ModuleType:
     name = f"{V1}.{path}"
-    made = sys.modules[name] = ModuleType(name, f"The public names of `tf.compat.v1.{path}`.")
-    vars(made).update(__getattr__=children(name), __dir__=lambda: sorted(_entries(path)), __path__=[])
+    made = sys.modules[name] = ModuleType(name, f"`tf.{path}` as it was in TensorFlow 1.")
+    vars(made).update(zip(("__getattr__", "__dir__"), public(name)), __path__=[])
     return made
+
+
+def _is_inherited(space: str, name: str) -> bool:
+    return f"{space}.{name}".lstrip(".") not in ABSENT and space not in UNRELATED and not name.startswith("_")
+
+
+def listed(space: str, newer: Iterable[str] | None = None) -> list[str]:
+    """The names in a namespace below `tf.compat.v1`. `newer` are those of its namesake in `tf`, if they are known."""
+    if newer is None:
+        newer = ()
+        with contextlib.suppress(AttributeError):
+            newer = () if space in UNRELATED else dir(_follow(tf, space))
+    below = (path.rpartition(".")[2] for path in NAMES if path and path.rpartition(".")[0] == space)
+    return sorted({*entries(space), *below, *(name for name in newer if _is_inherited(space, name))})
 
 
 def find(space: str, name: str) -> Any:
     """Returns `name` in the namespace `space` below `tf.compat.v1`, or raises AttributeError."""
     path = f"{space}.{name}".lstrip(".")
-    if name in _entries(space):
-        home, original, form = _entries(space)[name]
+    if name in entries(space):
+        home, original, form = entries(space)[name]
         value = _follow(_home(home), original)
         return _adapted(value, name, form) if form else value
     if path in NAMES:
         return _namespace(path)
     try:
-        if path in ABSENT or space in UNRELATED or name.startswith("_"):
+        if not _is_inherited(space, name):
             raise AttributeError(name)
         value = _follow(tf, path)
     except AttributeError:

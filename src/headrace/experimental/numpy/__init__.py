@@ -1,4 +1,4 @@
-"""The public names of `tf.experimental.numpy`."""
+"""NumPy's functions on tensors, so that they can be traced and differentiated."""
 
 from headrace._src.api.arrays import newaxis as newaxis
 from headrace._src.api.numpy.behavior import experimental_enable_numpy_behavior as experimental_enable_numpy_behavior
@@ -238,6 +238,6 @@ from headrace._src.api.numpy.types import (
     uint64 as uint64,
     unicode_ as unicode_,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,4 +1,4 @@
-"""The public names of `tf.experimental.numpy.random`."""
+"""NumPy's random functions, giving tensors."""
 
 from headrace._src.api.numpy.random import (
     poisson as poisson,
@@ -10,6 +10,6 @@ from headrace._src.api.numpy.random import (
     standard_normal as standard_normal,
     uniform as uniform,
 )
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

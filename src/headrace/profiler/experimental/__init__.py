@@ -1,7 +1,7 @@
-"""The public names of `tf.profiler.experimental`."""
+"""Starts and stops a profile, and marks spans in it."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.profiler.experimental import Profile as Profile, Trace as Trace, start as start, stop as stop
 from headrace._src.profiler.session import ProfilerOptions as ProfilerOptions
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,6 +1,6 @@
-"""The public names of `tf.profiler.experimental.client`."""
+"""Captures a profile from another running process."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.profiler.remote import monitor as monitor, trace as trace
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -1,6 +1,6 @@
-"""The public names of `tf.profiler.experimental.server`."""
+"""Lets other processes capture a profile of this one."""
 
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.profiler.remote import start_server as start
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

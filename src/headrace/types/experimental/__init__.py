@@ -1,7 +1,7 @@
-"""The public names of `tf.types.experimental`."""
+"""The types of tensor-like values, traced functions and their arguments."""
 
 from headrace._src.api.compat import TensorLike as TensorLike
-from headrace._src.base.namespace import children as _children
+from headrace._src.base.namespace import public as _public
 from headrace._src.core.type_spec import TraceType as TraceType
 from headrace._src.tracing.concrete import ConcreteFunction as ConcreteFunction
 from headrace._src.tracing.function import (
@@ -11,4 +11,4 @@ from headrace._src.tracing.function import (
 from headrace._src.tracing.signature import FunctionType as FunctionType
 from headrace._src.tracing.trace_types import SupportsTracingProtocol as SupportsTracingProtocol
 
-__getattr__ = _children(__name__)
+__getattr__, __dir__ = _public(__name__)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._src.base import dtypes
+from headrace._src.base import dtypes, errors
 from headrace._src.base.dtypes import DType, as_dtype
 from headrace._src.base.tensor_shape import as_shape, is_known
 from headrace._src.core import placement
@@ -41,7 +41,10 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None 
             raise ValueError(f"The shape of a constant must be fully defined, but is {shape}.")
         if array.size not in (1, math.prod(dims)):
             raise TypeError(f"Cannot make a constant of shape {dims} from {array.size} elements.")
-        array = array.reshape(dims) if array.size != 1 else np.full(dims, array.reshape(()), array.dtype)
+        try:
+            array = array.reshape(dims) if array.size != 1 else np.full(dims, array.reshape(()), array.dtype)
+        except MemoryError as error:
+            raise errors.out_of_memory(error) from None
     placed = placement.routed and state.place is not None and state.graph is None
     return from_array(state.place.hold(array) if placed else array, dtype, name)
 
@@ -68,7 +71,10 @@ def _filled(shape: Any, number: int, dtype: DType, name: str | None) -> Tensor:
         shape = [size.numpy().tolist() if type(size) is EagerTensor else size for size in shape]
         small = all(type(size) is int and size >= 0 for size in shape) and math.prod(shape) < 2**24
         if small and state.graph is None:
-            return EagerTensor(np.full(shape, value), dtype)
+            try:
+                return EagerTensor(np.full(shape, value), dtype)
+            except MemoryError as error:
+                raise errors.out_of_memory(error) from None
     return raw.Fill(shape, from_array(value, dtype), name)
 
 

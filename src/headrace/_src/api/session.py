@@ -193,6 +193,8 @@ class _Call:
         own["graph"] = None  # As `building(None)`, in a tenth of the time: Python that an op calls runs eagerly.
         try:
             return self._build(list(map(fetch, self._executor(arrays))) if placement.routed else self._executor(arrays))
+        except MemoryError as error:
+            raise errors.out_of_memory(error) from None
         finally:
             if outer is own:
                 del own["graph"]

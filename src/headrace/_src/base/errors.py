@@ -92,6 +92,11 @@ class ResourceExhaustedError(OpError):
     error_code = RESOURCE_EXHAUSTED
 
 
+def out_of_memory(error: MemoryError) -> OpError:
+    """What users see for an allocation that could not be met."""
+    return ResourceExhaustedError.of(f"Out of memory: {error}")
+
+
 class FailedPreconditionError(OpError):
     """The program is not in the state that the op needs."""
 

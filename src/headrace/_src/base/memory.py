@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import sys
+from typing import Any
+
 import numpy as np
 
 ALIGNMENT = 64
@@ -12,8 +15,17 @@ def address(array: np.ndarray) -> int:
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype, nbytes: int) -> np.ndarray:
+    if nbytes > sys.maxsize - ALIGNMENT:
+        raise MemoryError(f"Unable to allocate {nbytes} bytes")
     memory = np.empty(nbytes + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, memory, -address(memory) % ALIGNMENT)
+
+
+def backed(array: Any) -> Any:
+    """Returns a view that repeats elements, or raises MemoryError if there would be no room for them all."""
+    if array.nbytes > 1 << 30 and type(array) is np.ndarray:
+        np.empty(array.nbytes, np.uint8)  # Its pages are never touched.
+    return array
 
 
 def aligned_bytes(nbytes: int) -> np.ndarray:

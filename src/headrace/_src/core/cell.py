@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -18,14 +16,10 @@ from headrace._src.base.memory import ALIGNMENT, address, aligned_empty
 from headrace._src.base.resident import Resident
 from headrace._src.base.tensor_shape import Shape, TensorShape, compatible
 from headrace._src.core.tensor import Handle, Opaque
+from headrace._src.core.turns import RUNNING, UPDATING, wait_for_writers
 from headrace._src.prims import Array
 from headrace._src.prims.indexing import scatter_into
 from headrace._src.prims.ir import current
-
-# Held across a read and the write that depends on it, so that no thread's update is lost.
-UPDATING = threading.RLock()
-# A child would inherit it locked by a thread that it does not have.
-os.register_at_fork(before=UPDATING.acquire, after_in_parent=UPDATING.release, after_in_child=UPDATING.release)
 
 
 class Cell(Opaque):
@@ -35,7 +29,8 @@ class Cell(Opaque):
     While primitives are being traced, reads and writes go to the trace instead.
     """
 
-    lock: Any = UPDATING  # A cell with a lock of its own is always locked before this one.
+    lock: Any = UPDATING
+    is_stream = False
 
     def __init__(self, array: np.ndarray | None, element: DType, declared: Shape, name: str = "") -> None:
         self.array: Array = array
@@ -52,7 +47,9 @@ class Cell(Opaque):
             raise errors.FailedPreconditionError.of(f"The variable {self.name} has not been initialized.")
         trace = current.trace
         if trace is None:
-            with self.lock:
+            with UPDATING:
+                if RUNNING:
+                    wait_for_writers([self])
                 self.shared = True
                 return self.array
         if self not in trace.cells:
@@ -68,7 +65,7 @@ class Cell(Opaque):
         if value.dtype != self.element.numpy:
             raise ValueError(f"Cannot assign {value.dtype} to the {self.element.name} variable {self.name}")
         if current.trace is None:
-            with self.lock:
+            with UPDATING:
                 self.array, self.shared = value if type(value) is Resident else np.asarray(value), True
         else:
             self.read()
@@ -78,13 +75,14 @@ class Cell(Opaque):
         """`p.scatter` on the contents, at a cost that follows the updates alone."""
         if current.trace is not None:
             self.write(p.scatter(self.read(), indices, updates, combine))
-        elif self.read().size:
-            with self.lock:
+            return
+        with UPDATING:
+            if self.read().size:
                 scatter_into(self.own(), indices, updates, combine)
 
     def own(self) -> np.ndarray:
         """Returns the array, fit to be written in place: a copy, if anything else still holds it."""
-        with self.lock:
+        with UPDATING:
             if self.shared and (self.array is None or not self._alone()):
                 array = self.read()
                 if array.dtype.hasobject or array.nbytes < 4 * ALIGNMENT:

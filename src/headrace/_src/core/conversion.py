@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._src.base import dtypes
+from headrace._src.base import dtypes, errors
 from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import Dimension, TensorShape
 from headrace._src.core.registry import raw
@@ -155,6 +155,13 @@ def to_array(value: Any, dtype: DType | None = None) -> tuple[np.ndarray, DType]
     """Returns a new array for a value that holds no symbolic tensor, and its dtype."""
     if (plain := _from_plain(value, dtype)) is not None:
         return plain
+    try:
+        return _to_array(value, dtype)
+    except MemoryError as error:
+        raise errors.out_of_memory(error) from None
+
+
+def _to_array(value: Any, dtype: DType | None) -> tuple[np.ndarray, DType]:
     if isinstance(value, Composite):
         raise ValueError(f"Cannot convert a {type(value).__name__} to a Tensor.")
     if type(value) in _KIND_OF or isinstance(value, _SEQUENCES) or not hasattr(value, "__array__"):

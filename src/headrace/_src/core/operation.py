@@ -102,11 +102,13 @@ class Record:
             if error.located:
                 return error
         elif isinstance(error, MemoryError):
-            error = errors.ResourceExhaustedError.of(f"Out of memory: {error}")
+            error = errors.out_of_memory(error)
         elif isinstance(error, NotImplementedError):
             error = errors.UnimplementedError.of(str(error))
         elif isinstance(error, (ValueError, IndexError, OverflowError)):
             error = errors.InvalidArgumentError.of(str(error))
+        elif isinstance(error, TypeError) and "converted to Python scalars" in str(error):  # NumPy's words.
+            error = errors.InvalidArgumentError.of("An input that must be a scalar is not.")
         else:
             return error
         assert isinstance(error, errors.OpError)

@@ -8,12 +8,12 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from headrace._src.base import forks
 from headrace._src.base.config import PLATFORMS, settings
 from headrace._src.base.device_spec import merged_name, parse
 from headrace._src.base.resident import Resident
@@ -133,7 +133,7 @@ def uses_xla() -> bool:
 
 HOST = Place("CPU", 0)  # Where input pipelines run, whatever the configuration.
 routed = uses_xla()
-_finding = threading.RLock()
+_finding = forks.lock()
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import operator
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -45,8 +45,13 @@ class Opaque:
         return None
 
 
-# What tensors and variables derive from, Keras's too. Keras recognises them by this name and module.
-TensorLike: Any = type("Tensor", (), {"__module__": "tensorflow.python.types.core", "__slots__": ()})
+if TYPE_CHECKING:  # With a base that they cannot read, type checkers take `2 * tensor` for an int.
+
+    class TensorLike:
+        def __getattr__(self, name: str) -> Any: ...
+
+else:  # What tensors and variables derive from, Keras's too. Keras recognises them by this name and module.
+    TensorLike = type("Tensor", (), {"__module__": "tensorflow.python.types.core", "__slots__": ()})
 
 
 class Tensor(Operators, TensorLike):
@@ -56,6 +61,11 @@ class Tensor(Operators, TensorLike):
     _key: int  # A tape's name for the tensor. A capture has the key of what it captures.
     _handle: Handle | None
     _variable: Any = None  # On a variable's handle, a weak reference to the variable.
+
+    if TYPE_CHECKING:  # Editors should offer it on any tensor, since most are eager.
+
+        def numpy(self) -> Any:
+            """Returns a copy of an eager tensor's value: an array, or a NumPy scalar for a tensor of rank 0."""
 
     @property
     def shape(self) -> TensorShape:
@@ -134,14 +144,20 @@ class EagerTensor(Tensor):
         if type(array) is Resident and array.shape:
             return array.place.copy_out(array)
         array = self._numpy()
-        return array.copy() if array.ndim else array[()]
+        try:
+            return array.copy() if array.ndim else array[()]
+        except MemoryError as error:
+            raise errors.out_of_memory(error) from None
 
     def cpu(self) -> EagerTensor:
         return EagerTensor(self._numpy(), self.dtype) if type(self._array) is Resident else self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is not False:
-            return np.array(self._numpy(), dtype, order="C")
+            try:
+                return np.array(self._numpy(), dtype, order="C")
+            except MemoryError as error:
+                raise errors.out_of_memory(error) from None
         view = np.asarray(self._numpy(), dtype, copy=False).view()
         view.flags.writeable = False
         return view
@@ -272,7 +288,7 @@ class SymbolicTensor(Tensor):
         )
 
     @property
-    def numpy(self) -> Any:
+    def numpy(self) -> Any:  # type: ignore[override]
         raise AttributeError(
             "'SymbolicTensor' object has no attribute 'numpy': it has no value while a function is being traced. "
             "Return it, show it with tf.print, or debug with tf.config.run_functions_eagerly(True)."

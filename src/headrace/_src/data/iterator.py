@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import threading
 from typing import Any
 
 import numpy as np
 
-from headrace._src.base import dtypes, errors
+from headrace._src.base import dtypes, errors, forks
 from headrace._src.core.conversion import Composite
 from headrace._src.core.registry import DTypes, Shapes, op, raw
 from headrace._src.core.state import state
@@ -35,14 +34,17 @@ class Cursor(Opaque):
     """The value of an iterator's resource tensor. Any thread may read from it."""
 
     def __init__(self, plan: Plan | None = None) -> None:
-        self.lock = threading.RLock()
+        self.lock = forks.lock()
         self.plan, self.stage = plan, plan and _open(plan)
 
     def read(self) -> Element | None:
         if self.stage is None:
             raise errors.FailedPreconditionError.of("The iterator has not been initialized.")
         with self.lock:
-            element = next(self.stage, None)
+            try:
+                element = next(self.stage, None)
+            except MemoryError as error:
+                raise errors.out_of_memory(error) from None
             if element is None:
                 self.stage = iter(())  # Frees the threads, files and buffers.
             return element

@@ -7,6 +7,7 @@ that raises an OpError has failed for one element only, and can be asked for the
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from headrace._src.core.registry import REQUIRED, Attr, OpDef, op
 from headrace._src.core.tensor import Opaque
 from headrace._src.core.type_spec import TensorSpec
 from headrace._src.data.structure import Element
+from headrace._src.ops.random.shares import operations, seeded_stream
 
 AUTOTUNE = INFINITE = -1
 UNKNOWN = -2
@@ -126,9 +128,25 @@ class Plan(Opaque):
         def __setattr__(self, name: str, value: Any) -> None: ...
 
     @property
+    def _fields(self) -> list[Any]:
+        return [x for value in list(vars(self).values()) for x in (value if type(value) is list else [value])]
+
+    @functools.cached_property
+    def streams(self) -> frozenset[Any]:
+        """Those of the seeded random ops that reading it runs."""
+        reached: set[Any] = {self}
+        pending = [self]
+        while pending:
+            fields = {x for x in pending.pop()._fields if isinstance(x, (Plan, FuncGraph))} - reached
+            reached |= fields
+            pending += [x for x in fields if type(x) is Plan]
+        ops = [op for x in reached if isinstance(x, FuncGraph) for op in operations(x)]
+        return frozenset(filter(None, map(seeded_stream, ops)))
+
+    @property
     def is_quiet(self) -> bool:
         """Whether reading it runs no Python of the user's and no op with an effect."""
-        values = [x for value in list(vars(self).values()) for x in (value if type(value) is list else [value])]
+        values = self._fields
         inputs_are = all(value.is_quiet for value in values if type(value) is Plan)
         return self.kind.quiet and inputs_are and not any(_has_effects(x) for x in values if isinstance(x, FuncGraph))
 

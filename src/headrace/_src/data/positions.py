@@ -25,7 +25,20 @@ from headrace._src.protos.tensor import TensorProto, array_from_proto, array_to_
 
 _VERSION = 1  # The names of stages and of their attributes are part of it, and old versions must stay readable.
 # What a stage works out from its plan or from this machine, or cannot keep.
-_REBUILT = {"plan", "settings", "call", "get", "chunks", "pool", "pace", "threads", "in_order", "records", "values"}
+_REBUILT = {
+    "plan",
+    "settings",
+    "call",
+    "get",
+    "chunks",
+    "pool",
+    "pace",
+    "threads",
+    "in_order",
+    "records",
+    "values",
+    "share",
+}
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "deque": collections.deque}
 _EMPTY = type(ordering.FINISHED)
 
@@ -43,6 +56,7 @@ class _Plans:
         self.numbers: dict[int, int] = {}
         self.register(root)
         self.outline = [plan.kind.__name__ for plan in self.plans]
+        self.dtypes = [" ".join(x.name for x in vars(plan).get("output_types", ())) for plan in self.plans]
 
     def register(self, plan: Plan) -> Plan:
         pending = [plan]
@@ -96,7 +110,7 @@ class _Writer(_Plans):
 
     def _read_ahead(self, feed: Any) -> Any:
         with feed.changed:  # Once the queue is full, the thread rests until an element is taken.
-            while feed.running and len(feed.items) < feed.capacity and feed.held <= feed.memory:
+            while feed.running and not feed.is_full():
                 feed.changed.wait()
         size = feed.capacity if feed.memory == float("inf") else -1
         return ["ahead", size, self.encode(feed.source), self.encode(list(feed.items))]
@@ -212,11 +226,29 @@ def _resume(stage: Any) -> None:
         stage.position = 0  # It counts towards running in chunks, which starts over.
 
 
+class _Resumed:
+    """A stage whose attributes came from a file, so that a flaw in them may show only when it is read."""
+
+    def __init__(self, stage: Any) -> None:
+        self.stage = stage
+
+    def __next__(self) -> Any:
+        try:
+            return next(self.stage)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise _misfit(repr(error)) from error
+
+
+def _misfit(problem: Any) -> errors.OpError:
+    return errors.InvalidArgumentError.of(f"The saved position does not fit this iterator: {problem}")
+
+
 def save(plan: Plan, stage: Any) -> np.ndarray:
     writer = _Writer(plan)
-    position = writer.encode(stage)
+    position = writer.encode(stage.stage if type(stage) is _Resumed else stage)
     seeds = {number: writer.encode(x.seeds.words) for number, x in enumerate(writer.plans) if hasattr(x, "seeds")}
     outline = {"version": _VERSION, "plans": writer.outline, "position": position, "seeds": seeds}
+    outline["dtypes"] = writer.dtypes
     return np.array([json.dumps(outline, separators=(",", ":")).encode(), *writer.arrays], object)
 
 
@@ -232,9 +264,12 @@ def restore(plan: Plan, saved: np.ndarray) -> Any:
             )
         if outline["plans"] != reader.outline:
             raise ValueError(f"it was saved from {outline['plans']}, but this pipeline is {reader.outline}")
+        for saved_types, types in zip(outline.get("dtypes", ()), reader.dtypes):  # Early positions list none.
+            if saved_types and types and saved_types != types:
+                raise ValueError(f"it was saved from elements of {saved_types}, but this pipeline has {types}")
         stage = reader.decode(outline["position"])
         for number, words in outline["seeds"].items():
             reader.plans[int(number)].seeds.words = reader.decode(words)
-        return stage
-    except (AttributeError, DecodeError, LookupError, TypeError, ValueError) as error:
-        raise errors.InvalidArgumentError.of(f"The saved position does not fit this iterator: {error}") from None
+        return _Resumed(stage)
+    except (ArithmeticError, AttributeError, DecodeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise _misfit(error) from None

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import threading
 
 import numpy as np
 
+from headrace._src.base import forks
 from headrace._src.prims.random_bits import philox
 
 _MASK = 2**64 - 1
@@ -41,7 +41,7 @@ class Seeds:
     def __init__(self, seed: int, seed2: int, varying: bool) -> None:
         if seed == seed2 == 0:
             seed, seed2 = int.from_bytes(os.urandom(8), "little"), int.from_bytes(os.urandom(8), "little")
-        self.words, self.varying, self.lock = Words(seed, seed2), varying, threading.Lock()
+        self.words, self.varying, self.lock = Words(seed, seed2), varying, forks.lock()
 
     def stream(self) -> Words:
         with self.lock:

@@ -19,8 +19,8 @@ from headrace._src.data import arguments, structure
 from headrace._src.data.dataset import Dataset, make
 from headrace._src.data.plan import AUTOTUNE
 from headrace._src.data.stages import files
-from headrace._src.formats.text import read_csv
-from headrace._src.ops.csv_records import FIELD_TYPES, field_reader
+from headrace._src.formats.text import read_csv, title_advice
+from headrace._src.ops.csv_records import FIELD_TYPES, delimiter_advice, field_reader
 from headrace._src.storage.compression import check_compression
 
 _RECORD = TensorSpec((), dtypes.string)
@@ -122,13 +122,15 @@ def _column_type(fields: Sequence[bytes]) -> Any:
     return dtypes.string
 
 
-def _header(paths: Sequence[str], rows: Callable[[str], Iterator[Any]], encoding: str) -> list[str]:
+def _header(paths: Sequence[str], rows: Callable[..., Iterator[Any]], encoding: str) -> list[str]:
     headers: list[Any] = [next(rows(path), (0, None))[1] for path in paths]
     for path, header in zip(paths, headers):
         if header is None or header != headers[0]:
             raise ValueError(f"{path} is empty." if header is None else f"{path} has other columns than {paths[0]}.")
     if len(headers[0]) == 1 and (mark := next((x for x in ";\t|," if x.encode() in headers[0][0]), None)):
         raise ValueError(f"The header of {paths[0]} is one field that holds {mark!r}. Pass field_delim={mark!r}.")
+    if title := title_advice(rows(paths[0], skip_bad=True)):
+        raise ValueError(f"The first row of {paths[0]} does not name every column.{title}")
     try:
         return [name.decode(encoding) for name in headers[0]]
     except UnicodeDecodeError:
@@ -160,18 +162,18 @@ def make_csv_dataset(
     """Batches of CSV rows as dicts of columns, or (dict, label). Names and types default to what the files show."""
     paths = _matching(file_pattern)
 
-    def rows(path: str) -> Iterator[tuple[int, list[bytes]]]:
+    def rows(path: str, skip_bad: bool = ignore_errors) -> Iterator[tuple[int, list[bytes]]]:
         for line, fields in read_csv(path, check_compression(compression_type), field_delim.encode(), use_quote_delim):
             if not isinstance(fields, ValueError):
                 yield line, fields
-            elif not ignore_errors:
+            elif not skip_bad:
                 raise ValueError(f"{fields} in line {line} of {path}.")
 
     if column_names is None and not header:
         raise ValueError("`column_names` must be given for files without a header.")
     names = _header(paths, rows, encoding) if column_names is None else list(column_names)
     if len(set(names)) < len(names):
-        raise ValueError(f"The column names must differ from each other, but are {names}.")
+        raise ValueError(f"The column names for {paths[0]} must differ from each other, but are {names!s:.500}.")
     indices = list(range(len(names))) if select_columns is None else _selected(select_columns, names)
     if column_defaults is None:
         body = ((path, *row) for path in paths for row in itertools.islice(rows(path), int(header), None))
@@ -180,7 +182,9 @@ def make_csv_dataset(
             if len(fields) == len(names):
                 sample.append(fields)
             elif not ignore_errors:
-                raise ValueError(f"Line {line} of {path} has {len(fields)} fields, but there are {len(names)} columns.")
+                problem = f"Line {line} of {path} has {len(fields)} fields, but there are {len(names)} columns."
+                advice = delimiter_advice(fields, len(names), "field_delim") or title_advice(rows(path, True))
+                raise ValueError(problem + advice)
         types = [_column_type([row[i] for row in sample if row[i] not in (b"", na_value.encode())]) for i in indices]
         column_defaults = [convert_to_tensor(["" if dtype is dtypes.string else 0], dtype) for dtype in types]
     elif len(column_defaults) != len(indices):

@@ -10,6 +10,7 @@ import numpy as np
 from headrace._src import prims as p
 from headrace._src.base import dtypes
 from headrace._src.base.dtypes import FLOATS, INDEX, REAL, DType
+from headrace._src.base.memory import backed
 from headrace._src.base.tensor_shape import Shape
 from headrace._src.core.operation import Record
 from headrace._src.core.registry import op, raw
@@ -29,7 +30,7 @@ def _fill_shape(dims: Operand, value: Operand) -> Shape:
 
 @op("Fill(dims: index_type, value: T) -> output: T", shape=_fill_shape, static="dims", index_type=INDEX)
 def fill(dims: Array, value: Array) -> Array:
-    return p.broadcast_to(p.reshape(value, ()), dims.ravel().tolist())
+    return backed(p.broadcast_to(p.reshape(value, ()), dims.ravel().tolist()))
 
 
 @fill.gradient
@@ -45,7 +46,7 @@ def _fill_gradient(op: Record, dy: Tensor) -> Any:
     gradient=False,
 )
 def empty(shape: Array, *, dtype: DType, init: bool = False) -> Array:
-    return p.zeros(shape.tolist(), dtype.numpy)
+    return backed(p.zeros(shape.tolist(), dtype.numpy))
 
 
 def _range_length(start: Any, limit: Any, delta: Any, dtype: np.dtype) -> int:

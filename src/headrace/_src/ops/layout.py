@@ -10,6 +10,7 @@ import numpy as np
 from headrace._src import prims as p
 from headrace._src.base import dtypes
 from headrace._src.base.dtypes import INDEX
+from headrace._src.base.memory import backed
 from headrace._src.base.tensor_shape import Shape
 from headrace._src.core.operation import Record
 from headrace._src.core.registry import Ints, op, raw
@@ -116,7 +117,7 @@ def tile(input: Array, multiples: Array) -> Array:
     axes = list(zip(multiples.tolist(), input.shape))
     spaced = p.reshape(input, [n for count, size in axes for n in ((size,) if count == 1 else (1, size))])
     copies = p.broadcast_to(spaced, [n for count, size in axes for n in ((size,) if count == 1 else (count, size))])
-    return p.reshape(copies, [count * size for count, size in axes])
+    return backed(p.reshape(copies, [count * size for count, size in axes]))
 
 
 @tile.gradient

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._src.base import errors
+from headrace._src.base import errors, forks
 from headrace._src.base.tensor_shape import compatible
 from headrace._src.core.registry import DTypes, Shapes, op
 from headrace._src.core.tensor import Opaque
@@ -24,8 +24,8 @@ class Queue(Opaque):
     def __init__(self, component_types: DTypes, shapes: Shapes, capacity: int, **_: Any) -> None:
         self.types, self.shapes, self.capacity = component_types, shapes, capacity
         self.items: collections.deque[list[Array]] = collections.deque()
-        self.changed = threading.Condition()
-        self.taking = threading.Lock()  # One taker at a time, so that a batch is consecutive elements.
+        self.changed = threading.Condition(forks.lock())
+        self.taking = forks.lock()  # One taker at a time, so that a batch is consecutive elements.
         self.closed = self.cancelled = False
         self.putting = 0
 
@@ -195,7 +195,7 @@ class Mutex(Opaque):
     """`holder` is the thread that has the lock, and the id of its ticket."""
 
     def __init__(self, **_: Any) -> None:
-        self.changed = threading.Condition()
+        self.changed = threading.Condition(forks.lock())
         self.holder: tuple[int, int] | None = None
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from headrace._src import prims as p
 from headrace._src.base.dtypes import INDEX, INEXACT
-from headrace._src.core.cell import UPDATING, Cell
+from headrace._src.core.cell import Cell
 from headrace._src.core.registry import Attr, op
+from headrace._src.core.turns import RUNNING, UPDATING, wait_for_writers
 from headrace._src.ops import shapes
 from headrace._src.prims import Array
 
@@ -41,6 +42,8 @@ def _define(name: str, rule: Rule, slots: str, others: str, **options: bool) -> 
         cells, inputs = arrays[:count], dict(zip(names, arrays[count:]))
         indices = inputs.pop("indices", None)
         with UPDATING:
+            if RUNNING:
+                wait_for_writers(cells)
             if indices is None:
                 _check(cells, inputs, "grad" if "grad" in inputs else "delta")
                 for cell, value in zip(cells, _updated(rule, [cell.read() for cell in cells], inputs, attrs)):

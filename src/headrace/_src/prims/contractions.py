@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from headrace._src.base import blas
 from headrace._src.prims.elementwise import cast, is_half, widen
 from headrace._src.prims.ir import Array, Dims, Value, emit, numpy_form
 
@@ -48,13 +49,14 @@ def as_matmul(spec: str, a_shape: Dims, b_shape: Dims) -> Callable[[Array, Array
     a_perm = [left.index(label) for label in batch + rows + inner]
     b_perm = [right.index(label) for label in batch + inner + columns]
     out_perm = [(batch + rows + columns).index(label) for label in out]
-    if len(rows) == len(columns) == len(inner) == 1 and out_perm == sorted(out_perm):
-        return lambda a, b: a.transpose(a_perm) @ b.transpose(b_perm)
     n, m, k, p = (math.prod(sizes[label] for label in group) for group in (batch, rows, inner, columns))
+    matmul = blas.product_for(n, m, k, p)
+    if len(rows) == len(columns) == len(inner) == 1 and out_perm == sorted(out_perm):
+        return lambda a, b: matmul(a.transpose(a_perm), b.transpose(b_perm))
     shape = [sizes[label] for label in batch + rows + columns]
 
     def product(a: Array, b: Array) -> Array:
-        flat = a.transpose(a_perm).reshape(n, m, k) @ b.transpose(b_perm).reshape(n, k, p)
+        flat = matmul(a.transpose(a_perm).reshape(n, m, k), b.transpose(b_perm).reshape(n, k, p))
         return flat.reshape(shape).transpose(out_perm)
 
     return product

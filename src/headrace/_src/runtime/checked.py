@@ -181,13 +181,9 @@ class _Transaction:
 
     def __init__(self, native: Any, cells: Sequence[Cell]) -> None:
         self._native, self._stored = native, cells
-        guards = sorted({id(cell.lock): cell for cell in cells}.values(), key=lambda x: (x.lock is UPDATING, id(x)))
-        self._locks = [cell.lock for cell in guards]
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
-        with contextlib.ExitStack() as held:
-            for lock in self._locks:
-                held.enter_context(lock)
+        with UPDATING if self._stored else contextlib.nullcontext():
             try:
                 results = self._native(arguments)
             except errors.OpError:  # Any other check may have failed because of a NaN.

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import copy
-import os
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from headrace._src.base import forks
 from headrace._src.base.config import settings
 from headrace._src.base.resident import fetch
 from headrace._src.core import hooks, placement
@@ -23,8 +22,7 @@ if TYPE_CHECKING:
 
 _SMALL_BYTES = 1 << 16  # A graph with less input than this, and no loop, is not looked at until it recurs.
 _MAX_DIRECT = 64
-_finding = threading.RLock()
-os.register_at_fork(after_in_child=_finding._at_fork_reinit)  # type: ignore[attr-defined]
+_finding = forks.lock()
 
 
 def _device_of(op: Any) -> str:

@@ -13,8 +13,9 @@ from headrace._src.backends.xla.program import Program
 from headrace._src.backends.xla.rewrites import FOR_XLA
 from headrace._src.backends.xla.translate import raise_fault
 from headrace._src.base.resident import Resident, fetch
-from headrace._src.core.cell import UPDATING, Cell
+from headrace._src.core.cell import Cell
 from headrace._src.core.placement import Place, fits_device
+from headrace._src.core.turns import RUNNING, UPDATING, wait_for_writers
 from headrace._src.prims.ir import Array, Value
 from headrace._src.runtime.native import Lowered
 from headrace._src.runtime.stacked import Unsupported
@@ -61,13 +62,15 @@ class Launch:
         cells = self.cells if cells is None else cells
         buffers = [] if self._idle else [self._buffer(x) for x in arguments]
         for cell, step in zip(cells, self._steps):
-            with cell.lock:
+            with UPDATING:
                 buffers.append(cell.array)
                 cell.array, cell.shared = cell.array + step, True
         if self._idle:
             outputs = []
         elif self._owned:
             with UPDATING:  # Readers take it too, or a buffer could be donated between their read and their launch.
+                if RUNNING:
+                    wait_for_writers(cells)
                 outputs = self._run_on_variables(buffers, cells)
         else:
             outputs = program(buffers + self._constants)

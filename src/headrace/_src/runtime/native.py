@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
+import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from headrace._src.base import errors
+from headrace._src.base import dtypes, errors
 from headrace._src.base.config import settings
 from headrace._src.base.memory import aligned_empty
 from headrace._src.compiler.prune import prune
-from headrace._src.core.cell import UPDATING, Cell
+from headrace._src.core.cell import Cell
 from headrace._src.core.tensor import Opaque
+from headrace._src.core.turns import RUNNING, UPDATING, WAITING, Access, wait_turn, wake
 from headrace._src.ops.tensor_list import TensorList
 from headrace._src.prims.ir import Block, Value, lift, sub_blocks
 from headrace._src.runtime.lowering import Lowering
@@ -55,7 +56,7 @@ class Lowered:
     def __init__(self, trace: Lowering, params: Sequence[Value], outputs: Sequence[Any]) -> None:
         self.block, self._params = trace.root, {param: at for at, param in enumerate(params)}
         self._results: dict[Value, int] = {}
-        steps = {cell: _advance(trace.opened[cell], x) for cell, x in trace.cells.items() if cell.lock is not UPDATING}
+        steps = {cell: _advance(trace.opened[cell], x) for cell, x in trace.cells.items() if cell.is_stream}
         self.streams = {cell: step for cell, step in steps.items() if step is not None}
         self.cells = [cell for cell in trace.opened if cell not in self.streams]
         self.block.params = [*params, *(trace.opened[cell] for cell in (*self.streams, *self.cells))]
@@ -101,10 +102,13 @@ class Native:
         self._check_failed, self._cells = CheckFailed, lowered.cells
         self._streams = list(lowered.streams.items())
         self._written = [cells[param] for param in written]
-        guards = {id(cell.lock): cell for cell in self._written}.values()
-        self._guards = sorted(guards, key=lambda cell: (cell.lock is UPDATING, id(cell)))
+        # What the prologue makes from variables is shared by all calls, so it takes turns as one more cell would.
+        kept = Cell(None, dtypes.uint8, None)
+        self._access = Access(frozenset([kept, *self._cells, *lowered.streams]), frozenset(self._written))
+        self._refreshing = self._access._replace(written=self._access.written | {kept})
         self._remembered = [cells[param] for param in self.program.table.remembered]
-        self._stamps: list[object] | None = None  # Of the remembered variables, when the program last read them.
+        # Of the remembered variables, when the prologue last read them.
+        self._stamps: list[object] | None = None if self.program.table.start else []
         self._makers = None if lowered.plain == lowered.fresh else lowered.makers
         self._allocators = [
             functools.partial(np.empty, x.shape, x.dtype)
@@ -114,57 +118,60 @@ class Native:
         ]
 
     def __call__(self, arguments: Sequence[np.ndarray]) -> list[Any]:
-        arrays = [x if x.flags.c_contiguous else x.copy() for x in arguments]
-        for cell, step in self._streams:
-            with cell.lock:
-                arrays.append(cell.array)
-                cell.array, cell.shared = cell.array + step, True
         try:
+            arrays = [x if x.flags.c_contiguous else x.copy() for x in arguments]
             results = [allocate() for allocate in self._allocators]
-            if self._written:
-                self._run_locked(arrays, results)
+            if self._cells or self._streams or self._stamps is None:
+                self._run_in_turn(arrays, results)
             else:
-                self._run(arrays, results)
+                self.program(arrays + results)
         except self._check_failed as failure:
             op, shapes = failure.origin
             raise op.explain(failure.error, [np.broadcast_to(0, shape) for shape in shapes]) from None
         except MemoryError as error:
-            raise errors.ResourceExhaustedError.of(f"Out of memory in compiled code: {error}") from None
+            raise errors.out_of_memory(error) from None
         return results if self._makers is None else [make(arguments, results) for make in self._makers]
 
-    def _run_locked(self, arrays: list[np.ndarray], results: list[np.ndarray]) -> None:
-        with self._guards[0].lock if len(self._guards) == 1 else _all_locked(self._guards):
+    def _run_in_turn(self, arrays: list[np.ndarray], results: list[np.ndarray]) -> None:
+        turn, access = object(), self._access
+        try:
+            with UPDATING:
+                while True:
+                    if RUNNING or WAITING:
+                        wait_turn(access)
+                    held = [x.own() if x.shared else x.array for x in self._cells]
+                    stamps = [x.stamp for x in self._remembered] if self._remembered else []
+                    changed = stamps != self._stamps
+                    if not changed or access is self._refreshing:
+                        break
+                    access = self._refreshing
+                    if not RUNNING:
+                        break
+                    del held  # Or else the next pass would take these for a tensor's, and copy them.
+                for cell, step in self._streams:
+                    arrays.append(cell.array)
+                    cell.array, cell.shared = cell.array + step, True
+                RUNNING[turn] = access, threading.get_ident()
             try:
-                self._run(arrays, results)
+                self.program(arrays + held + results, changed)
+                self._stamps = stamps
             finally:
-                stamp = object()
                 for cell in self._written:
-                    cell.stamp = stamp
-
-    def _run(self, arrays: list[np.ndarray], results: list[np.ndarray]) -> None:
-        arrays += [x.own() if x.shared else x.array for x in self._cells]
-        stamps = [x.stamp for x in self._remembered]
-        if stamps == self._stamps:
-            self.program(arrays + results)
-        else:  # Two threads that both get here write the same values.
-            self.program(arrays + results, True)
-            self._stamps = stamps
+                    cell.stamp = turn
+        finally:
+            RUNNING.pop(turn, None)
+            if WAITING:
+                wake()
 
 
 def compile_or_warn(lowered: Lowered) -> Native | None:
     """A fault in the compiler costs speed, not the user's run, unless the native tier was asked for."""
     try:
         return Native(lowered)
+    except MemoryError:  # NumPy will either manage, or name the op that cannot.
+        return None
     except Exception as error:
         if settings.tier == "native":
             raise RuntimeError("headrace's compiler failed") from error
         warnings.warn(f"headrace's compiler failed, so NumPy does the work instead: {error!r}", stacklevel=1)
         return None
-
-
-@contextlib.contextmanager
-def _all_locked(cells: list[Cell]) -> Iterator[None]:
-    with contextlib.ExitStack() as held:
-        for cell in cells:
-            held.enter_context(cell.lock)
-        yield

@@ -6,7 +6,6 @@ import collections
 import copy
 import functools
 import inspect
-import threading
 import types
 import weakref
 from collections.abc import Callable, Sequence
@@ -14,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._src.base import nest, source
+from headrace._src.base import forks, nest, source
 from headrace._src.base.tracebacks import hide_own_frames
 from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor
@@ -67,7 +66,7 @@ class _Traces:
         self.by_type: dict[Container, ConcreteFunction] = {}
         self.shortcuts: dict[tuple[Any, ...], tuple[ConcreteFunction, list[int] | None]] = {}
         self.watches: dict[Container, list[weakref.ref[Any]]] = {}
-        self.lock = threading.RLock()
+        self.lock = forks.lock()
         self.count = 0
         self.notes: collections.deque[TraceNote] = collections.deque(maxlen=_TRACES_NOTED)
         self.started = False  # Once a trace has finished, no more variables may be created.
@@ -212,6 +211,8 @@ class PolymorphicFunction:
             tensors: list[Any] = []
             if type(x) in (EagerTensor, np.ndarray) and summarize([x], [], tensors):
                 return EagerTensor(tensors[0]._array, tensors[0].dtype)
+            if hasattr(type(x), "_is_per_replica"):
+                return type(x)(distinct(x.values))
             if type(x) is dict:
                 return {name: distinct(value) for name, value in x.items()}
             return type(x)(map(distinct, x)) if type(x) in (list, tuple) else x

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import string
 import threading
 from collections.abc import Callable
@@ -21,6 +20,7 @@ import numpy as np
 from headrace._src.backends.cpu import jit
 from headrace._src.backends.cpu.products import SCRATCH_BYTES
 from headrace._src.backends.cpu.target import Target, host
+from headrace._src.base import forks
 from headrace._src.base.memory import address, aligned_bytes
 
 END, SERIAL, PARALLEL, CHECK, JUMP_UNLESS, JUMP = range(6)
@@ -149,4 +149,4 @@ def _after_fork() -> None:
         _start(words, threads)
 
 
-os.register_at_fork(before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_after_fork)
+forks.register(_starting.acquire, _starting.release, _after_fork)

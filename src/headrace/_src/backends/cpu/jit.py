@@ -15,7 +15,7 @@ import json
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +28,14 @@ from headrace._src.base import forks
 from headrace._src.base.config import settings
 
 _MAX_COMPILERS = 8
+_LIBRARIES_PER_LINKER = 64
 _lock = threading.RLock()
 _idle_machines: dict[Target, list[Any]] = collections.defaultdict(list)
 _names = itertools.count()
 _loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
 _recent: collections.deque[Library] = collections.deque(maxlen=512)  # Kept though no program uses them.
+_llvm_lock = ffi.lib._lock._lock  # Any thread may hold it, to unload a library.
+forks.register(_llvm_lock.acquire, _llvm_lock.release, _llvm_lock.release)
 forks.register(_lock.acquire, _lock.release, _lock.release)
 
 
@@ -60,11 +63,15 @@ def _new_machine(target: Target) -> Any:
     return family.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
 
 
-@functools.cache
-def _linker(target: Target) -> Any:
-    linker = llvm.create_lljit_compiler(_new_machine(target), use_jit_link=False)
-    keep_forever(linker)
-    return linker
+@functools.lru_cache(1)
+def _linker(target: Target, generation: int) -> Any:
+    """A linker keeps 10 KB for each library that it ever loaded, so a new one takes over every so often."""
+    return llvm.create_lljit_compiler(_new_machine(target), use_jit_link=False)
+
+
+def _unload(tracker: Any, linker: Any) -> None:
+    """The linker must outlive its libraries, and goes with the last of them."""
+    tracker.close()
 
 
 @functools.cache
@@ -97,6 +104,28 @@ def emit(module: Any, target: Target, assembly: bool = False) -> bytes:
 
 
 @contextlib.contextmanager
+def _compilers(count: int) -> Iterator[Callable[[Callable[[], bytes]], Callable[[], bytes]]]:
+    """Gives a function that starts a job, and returns how to get its result.
+
+    Once the main thread has ended, Python allows no new pool, and a job is done by whoever wants the result.
+    """
+    workers = None
+    with contextlib.suppress(RuntimeError):
+        workers = futures.ThreadPoolExecutor(count)
+
+    def start(job: Callable[[], bytes]) -> Callable[[], bytes]:
+        with contextlib.suppress(RuntimeError):
+            return workers.submit(job).result if workers else job
+        return job
+
+    try:
+        yield start
+    finally:
+        if workers:
+            workers.shutdown(cancel_futures=True)  # After Ctrl-C, only the jobs under way are waited for.
+
+
+@contextlib.contextmanager
 def batch(target: Target, symbols: Sequence[str] = ("kernel",)) -> Iterator[Callable[..., Library]]:
     """Gives `load(description, write)`. What is not cached is compiled on every core, by the block's end.
 
@@ -117,15 +146,11 @@ def batch(target: Target, symbols: Sequence[str] = ("kernel",)) -> Iterator[Call
             pending[key] = Library(json.loads(header)), code
         else:
             text, facts = write()
-            module = parse(text, target)
-            try:
-                pending[key] = Library(facts), workers.submit(emit, module, target).result
-            except RuntimeError:  # The interpreter is shutting down, and starts no more threads.
-                pending[key] = Library(facts), functools.partial(emit, module, target)
+            pending[key] = Library(facts), start(functools.partial(emit, parse(text, target), target))
         pending[key][0].name = name
         return pending[key][0]
 
-    with _lock, ThreadPoolExecutor(min(target.threads, _MAX_COMPILERS)) as workers:
+    with _lock, _compilers(min(target.threads, _MAX_COMPILERS)) as start:
         yield load
         for key, (library, code) in pending.items():
             if not isinstance(code, bytes):
@@ -134,7 +159,10 @@ def batch(target: Target, symbols: Sequence[str] = ("kernel",)) -> Iterator[Call
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
             for symbol in symbols:
                 builder.export_symbol(symbol)
-            library.tracker = builder.link(_linker(target), f"library{next(_names)}")
+            number = next(_names)
+            linker = _linker(target, number // _LIBRARIES_PER_LINKER)
+            library.tracker = builder.link(linker, f"library{number}")
+            weakref.finalize(library, _unload, library.tracker, linker).atexit = False
             _loaded[key] = library
             _recent.append(library)
             if for_perf:

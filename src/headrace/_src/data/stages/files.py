@@ -13,9 +13,10 @@ from headrace._src.base import errors
 from headrace._src.base.files import translated
 from headrace._src.data.plan import Located, Plan, Stage, stage
 from headrace._src.data.structure import Element
-from headrace._src.formats.text import read_csv, read_lines
-from headrace._src.ops.csv_records import Columns, check_delimiter
+from headrace._src.formats.text import TITLE_ROWS, read_csv, title_advice
+from headrace._src.ops.csv_records import Columns, check_delimiter, is_number
 from headrace._src.storage.compression import check_compression, open_to_read, read_up_to
+from headrace._src.storage.lines import read_lines
 from headrace._src.storage.tfrecord import read_records
 
 _FILES = "filenames: string, compression_type: string, buffer_size: int64"
@@ -150,9 +151,22 @@ class Csv(Reader):
                 fields = [field for index, field in enumerate(fields) if index not in plan.exclude_cols]
             values = plan.columns.values(fields)
         except ValueError as error:
-            raise plan.origin.explain(ValueError(f"{error} in line {self.number} of {self.path}.")) from None
+            message = f"{error} in line {self.number} of {self.path}.{self._advice(fields)}"
+            raise plan.origin.explain(ValueError(message)) from None
         with np.errstate(over="ignore"):
             return Located(map(np.array, values, plan.columns.dtypes))
+
+    def _advice(self, fields: Any) -> str:
+        plan = self.plan
+        if isinstance(fields, ValueError):
+            return ""
+        rows = read_csv(self.path, plan.compression, plan.field_delim, plan.use_quote_delim)
+        if self.number < TITLE_ROWS and os.path.isfile(self.path) and (title := title_advice(rows)):  # Not a pipe.
+            return title
+        is_words = all(fields) and not any(map(is_number, fields))
+        if self.number == 1 and is_words and len(fields) >= len(plan.record_defaults):
+            return " If that line is a header, pass header=True."
+        return plan.columns.advice(fields)
 
 
 def _after_header(rows: Iterator[Any], path: str) -> Iterator[Any]:

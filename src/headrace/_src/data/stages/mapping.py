@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from headrace._src.base import errors
-from headrace._src.base.config import this_thread
+from headrace._src.base.tensor_shape import is_known
 from headrace._src.base.traceme import TraceMe, new_link
-from headrace._src.core.graph import run_eagerly_here
 from headrace._src.data import vectorize
 from headrace._src.data.functions import bind
 from headrace._src.data.plan import (
@@ -32,9 +32,12 @@ from headrace._src.data.plan import (
 from headrace._src.data.stages.ordering import FINISHED
 from headrace._src.data.stages.prefetch import Pace, ReadAhead
 from headrace._src.data.stages.sources import listed
+from headrace._src.data.stages.workers import Pool
 from headrace._src.data.structure import Element
+from headrace._src.ops.random.shares import Share, operations, seeded_stream
 
 _CALLING = "input_dataset: variant, other_arguments: *Targuments"
+_CALLS_IN_TURN = 3  # By then a function has been compiled, so no race decides which elements NumPy rounds.
 _WARM_UP = 256  # The elements that a map runs one by one before it looks into running many at once.
 
 
@@ -92,11 +95,6 @@ class Map(Calling):
         return self.call(next(self.input))
 
 
-def _take_seat(threads: int) -> None:
-    run_eagerly_here()
-    this_thread.alone = 2 * threads > usable_cores()
-
-
 def _timed(call: Callable[[Element], Element], element: Element) -> tuple[Element, float]:
     began = time.perf_counter()
     return call(element), time.perf_counter() - began
@@ -108,17 +106,37 @@ def _produce(call: Callable[[Element], Element], element: Element, link: int) ->
         return _timed(call, element)
 
 
+def _measure_draws(plan: Plan, share: Share, element: Element) -> Element:
+    before = {stream: place.copy() for stream, place in share.places.items()}
+    result = share.call(plan.call, element)
+    plan.steps = {stream: place - before[stream] for stream, place in share.places.items()}
+    return result
+
+
 @stage(f"ParallelMapDatasetV2({_CALLING}, num_parallel_calls: int64)", f=FUNCTION, use_inter_op_parallelism=True,
        deterministic="default", preserve_cardinality=False, use_unbounded_threadpool=False)  # fmt: skip
 class ParallelMap(Map):
-    """The consumer reads the input, and keeps up to two calls for each thread in `pending`."""
+    """The consumer reads the input, and keeps up to two calls for each thread in `pending`.
+
+    It also gives each call its own share of the seeded streams. Where all calls draw as many numbers, `plan.steps`
+    says how many, and they are the very numbers that calls made one by one would get.
+    """
 
     pool: Any = None
+    share: Any = None
 
     @staticmethod
     def prepare(plan: Plan) -> None:
         _check_parallelism("num_parallel_calls", plan.num_parallel_calls)
         Calling.prepare(plan)
+        ops = list(operations(plan.f))
+        drawing = [op for op in ops if seeded_stream(op)]
+        plan.own_streams, plan.steps = frozenset(map(seeded_stream, drawing)), None
+        may_wait = any(op.definition.host and op.definition.stateful and "_state" not in op.attrs for op in ops)
+        plan.calls_in_turn = 0 if may_wait else _CALLS_IN_TURN  # Python's calls may be waiting for each other.
+        plan.draws_evenly = all(
+            op.graph is plan.f and all(is_known(x._dims) for x in (*op.inputs, *op.outputs)) for op in drawing
+        )
 
     def start(self) -> None:
         super().start()
@@ -129,52 +147,71 @@ class ParallelMap(Map):
         asked = settings.deterministic if plan.deterministic == "default" else plan.deterministic == "true"
         self.in_order = asked or settings.strict
         self.pending: collections.deque[Any] = collections.deque()
+        if plan.own_streams and self.threads:
+            self.share = Share(plan.own_streams)
 
     def one(self) -> Element:
-        if self.pace.threaded and self.threads:
-            self._submit()
-        if self.pending:
-            with TraceMe("ParallelMapConsume", kind="input", level=2) as span:
-                future = self._collect()
-                span.consume(getattr(future, "link", 0))
-                result, seconds = future.result()
-        else:
-            result, seconds = _timed(self.call, next(self.input))
+        try:
+            if self.pace.threaded and self.threads:
+                self._submit()
+            if self.pending:
+                result, seconds = self._collect()
+            else:
+                element = next(self.input)
+                result, seconds = _timed(self._next_call(), element)
+        except StopIteration:
+            if self.share is not None:
+                self.share.give_back()
+            raise
         self.pace.record(seconds)
         if self.pending and self.position == _WARM_UP:
             self.position -= 1  # Chunks must not overtake calls that are under way.
         return result
 
+    def _next_call(self) -> Callable[[Element], Element]:
+        plan, share, call = self.plan, self.share, self.call
+        if share is not None and plan.calls_in_turn and plan.draws_evenly and plan.steps is None:
+            call = functools.partial(_measure_draws, plan, share)
+        elif share is not None:
+            call = functools.partial(share.call(Share, plan.own_streams, plan.steps).call, call)
+        plan.calls_in_turn = max(plan.calls_in_turn - 1, 0)
+        return call
+
     def _submit(self) -> None:
         from concurrent import futures
 
         if self.pool is None:
-            self.pool = futures.ThreadPoolExecutor(self.threads, "tf.data map", _take_seat, (self.threads,))
-        while len(self.pending) < 2 * self.threads and self.input is not FINISHED:
+            self.pool = Pool(self.threads)
+        most = 1 if self.plan.calls_in_turn else 2 * self.threads
+        while len(self.pending) < most and self.input is not FINISHED:
             try:
-                link = new_link()
-                self.pending.append(self.pool.submit(_produce, self.call, next(self.input), link))
+                link, element = new_link(), next(self.input)
+                self.pending.append(self.pool.submit(functools.partial(_produce, self._next_call(), element, link)))
                 self.pending[-1].link = link
             except StopIteration:
                 self.input = FINISHED
-                self.pool.shutdown(wait=False)
+                self.pool.retire()
             except errors.OpError as error:
                 self.pending.append(futures.Future())
                 self.pending[-1].set_exception(error)
 
-    def _collect(self) -> Any:
+    def _collect(self) -> tuple[Element, float]:
+        """A call stays pending until it is done, so Ctrl-C in the wait loses no element."""
         from concurrent import futures
 
-        if self.in_order:
-            return self.pending.popleft()
-        done = futures.wait(self.pending, return_when=futures.FIRST_COMPLETED).done
-        first = next(future for future in self.pending if future in done)
-        self.pending.remove(first)
-        return first
+        with TraceMe("ParallelMapConsume", kind="input", level=2) as span:
+            first = self.pending[0]
+            if not self.in_order:
+                done = futures.wait(self.pending, return_when=futures.FIRST_COMPLETED).done
+                first = next(future for future in self.pending if future in done)
+            span.consume(getattr(first, "link", 0))
+            first.exception()
+            self.pending.remove(first)
+            return first.result()
 
     def __del__(self) -> None:
         if self.pool is not None:
-            self.pool.shutdown(wait=False, cancel_futures=True)
+            self.pool.close()
 
 
 @stage(f"FilterDataset({_CALLING})", predicate=FUNCTION)
@@ -261,9 +298,12 @@ class Interleave(Stage):
             if element is None:
                 self.input = FINISHED
                 return None
-            return check_plan(self.plan.call(element)[0]).open(self.settings)
+            return self.open(check_plan(self.plan.call(element)[0]))
         except errors.OpError as error:
             return error
+
+    def open(self, inner: Plan) -> Any:
+        return inner.open(self.settings)
 
     def vacate(self) -> None:
         self.cycle[self.turn] = None
@@ -296,12 +336,11 @@ class Interleave(Stage):
 class ParallelInterleave(Interleave):
     """Opens each dataset as soon as it has a slot, and reads it ahead. The order is that of Interleave."""
 
-    def open_next(self) -> Any:
-        inner = super().open_next()
-        if inner is None or isinstance(inner, Exception) or self.settings.sequential:
-            return inner
+    def open(self, inner: Plan) -> Any:
+        if self.settings.sequential:
+            return inner.open(self.settings)
         size = self.plan.buffer_output_elements
-        ahead = ReadAhead(inner, size if size > 0 else 2 * self.plan.block_length, self.settings)
+        ahead = ReadAhead.of(inner, size if size > 0 else 2 * self.plan.block_length, self.settings)
         ahead.wake()
         return ahead
 

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import atexit
 import collections
 import threading
 import time
-import weakref
 from typing import Any
 
 from headrace._src.base.traceme import TraceMe, new_link
 from headrace._src.core.graph import run_eagerly_here
 from headrace._src.data.plan import AUTOTUNE, Plan, Settings, Stage, same_count, stage
 from headrace._src.data.rows import size_in_bytes
+from headrace._src.data.stages.workers import Crew, cut_short
 from headrace._src.data.structure import Element
+from headrace._src.ops.random.shares import Share
 
 _SLOW_SECONDS = 300e-6  # A hand-over between threads costs some tens of microseconds.
 _SLOW_RUN, _FAST_RUN = 3, 16
 _TUNED_ELEMENTS = 8
-_EXIT_SECONDS = 2.0
-_FEEDS: weakref.WeakSet[Feed] = weakref.WeakSet()
 
 
 class Pace:
@@ -34,7 +32,7 @@ class Pace:
             self.threaded, self.against = not self.threaded, 0
 
 
-class Feed:
+class Feed(Crew):
     """What a consumer shares with its thread. `items` holds elements and errors, each with its size."""
 
     def __init__(self, source: Any, capacity: int, memory: float, threaded: bool) -> None:
@@ -43,12 +41,25 @@ class Feed:
         self.changed = threading.Condition()
         self.held = 0
         self.link = new_link()  # In a profile, that of the first of `items`.
-        self.running = self.closed = False
+        self.running = self.producing = self.closed = False
+        self.share: Share | None = None  # How far it reads ahead must not decide what others draw.
+
+    def read(self) -> Element:
+        return next(self.source) if self.share is None else self.share.call(next, self.source)
 
     def launch(self) -> None:
-        self.thread = threading.Thread(target=self._work, name="tf.data prefetch", daemon=True)
-        self.thread.start()
-        _FEEDS.add(self)
+        try:
+            self.running = self.producing = True
+            self.hire(self._work, "tf.data prefetch")
+        except RuntimeError:  # No more threads can start.
+            self.running = self.producing = self.pace.threaded = False
+
+    @property
+    def busy(self) -> bool:
+        return self.producing or self.running and not self.closed and not self.is_full()
+
+    def is_full(self) -> bool:
+        return len(self.items) >= self.capacity or self.held > self.memory
 
     def _work(self) -> None:
         run_eagerly_here()
@@ -59,7 +70,7 @@ class Feed:
             try:
                 with TraceMe("PrefetchProduce", kind="stage", level=2) as span:
                     span.produce(link)
-                    item = next(self.source)
+                    item = self.read()
                 self.pace.record(time.perf_counter() - began)
                 size = size_in_bytes(item)
             except BaseException as error:  # The consumer raises it when its turn comes.
@@ -71,9 +82,10 @@ class Feed:
                 self.held += size
                 self.running = going = self.pace.threaded
                 self.changed.notify_all()
-                while going and not self.closed and (len(self.items) >= self.capacity or self.held > self.memory):
+                while going and not self.closed and self.is_full():
+                    self.producing = False
                     self.changed.wait()
-                going = going and not self.closed
+                self.producing = going = going and not self.closed
 
     def take(self) -> Element:
         with TraceMe("PrefetchConsume", kind="input", level=2) as span, self.changed:
@@ -98,15 +110,14 @@ class Feed:
             self.items.clear()
             self.changed.notify_all()
 
+    def forget_threads(self) -> None:
+        if self.producing:
+            self.source = iter(_raise_cut_short, None)
+        self.changed, self.running, self.producing = threading.Condition(), False, False
 
-@atexit.register
-def _stop_threads() -> None:
-    """Lets threads leave native code before the interpreter goes, without waiting long on user code."""
-    feeds, deadline = list(_FEEDS), time.monotonic() + _EXIT_SECONDS
-    for feed in feeds:
-        feed.close()
-    for feed in feeds:
-        feed.thread.join(max(0.0, deadline - time.monotonic()))
+
+def _raise_cut_short() -> None:
+    raise cut_short()
 
 
 class ReadAhead:
@@ -118,10 +129,16 @@ class ReadAhead:
         else:
             self.feed = Feed(source, size, float("inf"), True)
 
+    @classmethod
+    def of(cls, plan: Plan, size: int, settings: Settings) -> ReadAhead:
+        share = Share(plan.streams) if plan.streams else None
+        ahead = cls(share.call(plan.open, settings) if share else plan.open(settings), size, settings)
+        ahead.feed.share = share
+        return ahead
+
     def wake(self) -> None:
         feed = self.feed
         if feed.pace.threaded and not feed.running:
-            feed.running = True
             feed.launch()
 
     def __iter__(self) -> ReadAhead:
@@ -129,10 +146,15 @@ class ReadAhead:
 
     def __next__(self) -> Element:
         feed = self.feed
-        if feed.running or feed.items:  # In this order: the thread adds its last item before it stops.
-            return feed.take()
-        began = time.perf_counter()
-        element = next(feed.source)
+        try:
+            if feed.running or feed.items:  # In this order: the thread adds its last item before it stops.
+                return feed.take()
+            began = time.perf_counter()
+            element = feed.read()
+        except StopIteration:
+            if feed.share is not None:
+                feed.share.give_back()
+            raise
         feed.pace.record(time.perf_counter() - began)
         if feed.pace.threaded:
             self.wake()
@@ -154,7 +176,6 @@ class Prefetch(Stage):
             raise ValueError(f"buffer_size must be at least 0, or AUTOTUNE, but is {plan.buffer_size}.")
 
     def __new__(cls, plan: Plan, settings: Settings) -> Any:
-        source = plan.input_dataset.open(settings)
         if settings.sequential or not plan.buffer_size or plan.count_of_elements in (0, 1):
-            return source
-        return ReadAhead(source, plan.buffer_size, settings)
+            return plan.input_dataset.open(settings)
+        return ReadAhead.of(plan.input_dataset, plan.buffer_size, settings)

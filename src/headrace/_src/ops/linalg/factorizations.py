@@ -8,6 +8,7 @@ import numpy as np
 
 from headrace._src import prims as p
 from headrace._src.base import dtypes
+from headrace._src.base.blas import on_one_thread
 from headrace._src.base.dtypes import COMPLEX, INDEX, INEXACT, DType
 from headrace._src.base.tensor_shape import Shape
 from headrace._src.core.operation import Record
@@ -22,7 +23,7 @@ from headrace._src.prims import Array
 
 def _cholesky_or_nan(x: Array) -> Array:
     try:
-        return np.linalg.cholesky(x)
+        return on_one_thread(np.linalg.cholesky, x)
     except np.linalg.LinAlgError:
         return np.tril(np.full_like(x, np.nan)) if x.ndim == 2 else m.each_matrix(_cholesky_or_nan, x)
 
@@ -52,7 +53,7 @@ def lu(input: Array, *, output_idx_type: DType = dtypes.int32) -> list[Array]:
 
     if not input.size:
         return [input, np.empty(input.shape[:-1], output_idx_type.numpy)]
-    order, low, high = scipy.linalg.lu(p.widen(input), p_indices=True, check_finite=False)
+    order, low, high = on_one_thread(scipy.linalg.lu, p.widen(input), p_indices=True, check_finite=False)
     if not np.diagonal(high, 0, -2, -1).all():
         raise ValueError("Input is not invertible.")
     rows = np.argsort(order).reshape(input.shape[:-1])
@@ -106,7 +107,10 @@ def _qr_shape(input: Operand, full_matrices: bool) -> list[Shape]:
 
 @op("Qr(input: T) -> q: T, r: T", shape=_qr_shape, host=True, T=INEXACT)
 def qr(input: Array, *, full_matrices: bool = False) -> list[Array]:
-    return [p.cast(x, input.dtype) for x in np.linalg.qr(p.widen(input), "complete" if full_matrices else "reduced")]
+    return [
+        p.cast(x, input.dtype)
+        for x in on_one_thread(np.linalg.qr, p.widen(input), "complete" if full_matrices else "reduced")
+    ]
 
 
 def _tall_qr_gradient(q: Tensor, r: Tensor, dq: Tensor, dr: Tensor) -> Tensor:
@@ -140,7 +144,9 @@ def _eigen_shape(input: Operand, compute_v: bool, **_: Any) -> list[Shape]:
 @op("SelfAdjointEigV2(input: T) -> e: T, v: T", shape=_eigen_shape, host=True, T=INEXACT)
 def self_adjoint_eig(input: Array, *, compute_v: bool = True) -> list[Array]:
     x, mask = _finite(np.tril(input))
-    values, vectors = np.linalg.eigh(x) if compute_v else (np.linalg.eigvalsh(x), np.empty(0))
+    values, vectors = (
+        on_one_thread(np.linalg.eigh, x) if compute_v else (on_one_thread(np.linalg.eigvalsh, x), np.empty(0))
+    )
     return [(values * mask[..., 0]).astype(input.dtype), (vectors * mask if compute_v else vectors).astype(input.dtype)]
 
 
@@ -162,7 +168,7 @@ def _self_adjoint_eig_gradient(op: Record, de: Tensor, dv: Tensor) -> Tensor:
 
 @op("Eig(input: T) -> e: Tout, v: Tout", shape=_eigen_shape, host=True, T=INEXACT, Tout=COMPLEX)
 def eig(input: Array, *, Tout: DType, compute_v: bool = True) -> list[Array]:
-    values, vectors = np.linalg.eig(p.widen(input))
+    values, vectors = on_one_thread(np.linalg.eig, p.widen(input))
     order = np.argsort(np.abs(values), kind="stable")
     vectors = np.take_along_axis(vectors, order[..., None, :], -1) if compute_v else np.empty(0)
     return [np.take_along_axis(values, order, -1).astype(Tout.numpy), vectors.astype(Tout.numpy)]
@@ -192,10 +198,10 @@ def _svd_shape(input: Operand, compute_uv: bool, full_matrices: bool) -> list[Sh
 def svd(input: Array, *, compute_uv: bool = True, full_matrices: bool = False) -> list[Array]:
     x, mask = _finite(input)
     if compute_uv:
-        u, s, vh = np.linalg.svd(x, full_matrices)
+        u, s, vh = on_one_thread(np.linalg.svd, x, full_matrices)
         results = [s * mask[..., 0], u * mask, m.hermitian(vh) * mask]
     else:
-        results = [np.linalg.svd(x, compute_uv=False) * mask[..., 0], np.empty(0), np.empty(0)]
+        results = [on_one_thread(np.linalg.svd, x, compute_uv=False) * mask[..., 0], np.empty(0), np.empty(0)]
     return [result.astype(input.dtype) for result in results]
 
 

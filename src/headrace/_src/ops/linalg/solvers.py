@@ -8,6 +8,7 @@ import numpy as np
 
 from headrace._src import prims as p
 from headrace._src.base import tensor_shape
+from headrace._src.base.blas import on_one_thread
 from headrace._src.base.dtypes import COMPLEX, INEXACT, REAL
 from headrace._src.base.tensor_shape import Shape
 from headrace._src.core.operation import Record
@@ -27,7 +28,9 @@ def _system_shape(matrix: Operand, rhs: Operand, **_: Any) -> Shape:
 @op("MatrixSolve(matrix: T, rhs: T) -> output: T", shape=_system_shape, host=True, T=INEXACT)
 def solve(matrix: Array, rhs: Array, *, adjoint: bool = False) -> Array:
     try:
-        return p.cast(np.linalg.solve(p.widen(m.hermitian(matrix) if adjoint else matrix), p.widen(rhs)), rhs.dtype)
+        return p.cast(
+            on_one_thread(np.linalg.solve, p.widen(m.hermitian(matrix) if adjoint else matrix), p.widen(rhs)), rhs.dtype
+        )
     except np.linalg.LinAlgError:
         raise ValueError("Input matrix is not invertible.") from None
 
@@ -40,7 +43,7 @@ def triangular_solve(matrix: Array, rhs: Array, *, lower: bool = True, adjoint: 
         from scipy.linalg import get_blas_funcs
 
         substitute = get_blas_funcs("trsm", (a, b))
-        return p.cast(m.each_matrix(lambda a, b: substitute(1, a, b, lower=lower), a, b), rhs.dtype)
+        return p.cast(m.each_matrix(lambda a, b: on_one_thread(substitute, 1, a, b, lower=lower), a, b), rhs.dtype)
     x = np.broadcast_to(b, batch + b.shape[-2:]).copy()  # Many small systems: take a row of all at a time.
     for i in range(size) if lower else reversed(range(size)):
         row, solved = slice(i, i + 1), slice(0, i) if lower else slice(i + 1, size)
@@ -77,10 +80,11 @@ def least_squares(matrix: Array, rhs: Array, l2_regularizer: Array, *, fast: boo
     penalty = float(l2_regularizer) if fast else 0.0
     if penalty < 0:
         raise ValueError(f"l2_regularizer must be >= 0, but is {penalty}")
-    u, s, vh = np.linalg.svd(p.widen(matrix), full_matrices=False)
+    u, s, vh = on_one_thread(np.linalg.svd, p.widen(matrix), full_matrices=False)
     noise = np.finfo(s.dtype).eps * s.shape[-1] * s.max(-1, keepdims=True, initial=0)
     gain = np.where(s > (0 if penalty else noise), 1 / (s + penalty / s), 0)
-    return p.cast(m.hermitian(vh) @ (gain[..., None] * (m.hermitian(u) @ p.widen(rhs))), rhs.dtype)
+    x = on_one_thread(lambda: m.hermitian(vh) @ (gain[..., None] * (m.hermitian(u) @ p.widen(rhs))))
+    return p.cast(x, rhs.dtype)
 
 
 @least_squares.gradient
@@ -101,7 +105,7 @@ def _least_squares_gradient(op: Record, dx: Tensor) -> Any:
 @op("MatrixInverse(input: T) -> output: T", shape=m.square_shape, host=True, T=INEXACT)
 def inverse(input: Array, *, adjoint: bool = False) -> Array:
     try:
-        return p.cast(np.linalg.inv(p.widen(m.hermitian(input) if adjoint else input)), input.dtype)
+        return p.cast(on_one_thread(np.linalg.inv, p.widen(m.hermitian(input) if adjoint else input)), input.dtype)
     except np.linalg.LinAlgError:
         raise ValueError("Input is not invertible.") from None
 
@@ -117,7 +121,9 @@ def _inverse_gradient(op: Record, dy: Tensor) -> Tensor:
 def determinant(input: Array) -> Array:
     from scipy.linalg import det  # NumPy's goes through a logarithm, so whole numbers come out inexact.
 
-    return np.asarray(det(p.widen(input), check_finite=False)).reshape(input.shape[:-2]).astype(input.dtype)
+    return (
+        np.asarray(on_one_thread(det, p.widen(input), check_finite=False)).reshape(input.shape[:-2]).astype(input.dtype)
+    )
 
 
 @determinant.gradient
@@ -143,7 +149,7 @@ def _determinant_gradient(op: Record, dy: Tensor) -> Tensor:
     T=INEXACT,
 )
 def log_determinant(input: Array) -> list[Array]:
-    return [np.asarray(part, input.dtype) for part in np.linalg.slogdet(p.widen(input))]
+    return [np.asarray(part, input.dtype) for part in on_one_thread(np.linalg.slogdet, p.widen(input))]
 
 
 @log_determinant.gradient
@@ -160,7 +166,7 @@ def _matrix_function(name: str, scipy_name: str, allowed: Any) -> None:
         import scipy.linalg
 
         def function(x: Array) -> Array:
-            y = getattr(scipy.linalg, scipy_name)(x) if np.isfinite(x).all() else x * np.nan
+            y = on_one_thread(getattr(scipy.linalg, scipy_name), x) if np.isfinite(x).all() else x * np.nan
             return y if x.dtype.kind == "c" else np.where(np.abs(y.imag).max() > 1e-6 * np.abs(y).max(), np.nan, y.real)
 
         return m.each_matrix(function, input.astype(complex if input.dtype.kind == "c" else float)).astype(input.dtype)

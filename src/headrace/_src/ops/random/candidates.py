@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace._src.base import errors
 from headrace._src.base.tensor_shape import Shape
 from headrace._src.core.registry import Floats, op
 from headrace._src.core.static import Operand
@@ -16,6 +17,7 @@ from headrace._src.ops import shapes
 from headrace._src.ops.random.stateful import random_op
 from headrace._src.ops.random.streams import Stream
 from headrace._src.prims import Array
+from headrace._src.storage.lines import read_lines
 
 _classes_seen: weakref.WeakKeyDictionary[Stream, np.ndarray] = weakref.WeakKeyDictionary()
 
@@ -90,9 +92,8 @@ def learned_unigram(
 def _vocabulary_weights(path: str) -> list[float]:
     """The last comma-separated field of each line."""
     try:
-        with open(path, encoding="utf-8-sig", errors="replace") as lines:
-            return [float(line.rpartition(",")[2]) for line in lines if line.strip()]
-    except (OSError, ValueError) as error:
+        return [float(line.rpartition(b",")[2]) for line in read_lines(path) if line.strip()]
+    except (errors.NotFoundError, ValueError) as error:
         raise ValueError(f"Cannot read the vocabulary file {path}: {error}") from None
 
 

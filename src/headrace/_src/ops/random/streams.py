@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 import operator
-import os
 import random
-import threading
 import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from headrace._src import prims as p
-from headrace._src.base import dtypes
+from headrace._src.base import dtypes, forks
 from headrace._src.core.cell import Cell
 from headrace._src.core.state import state
+from headrace._src.core.turns import UPDATING
 from headrace._src.prims import Array
 from headrace._src.prims.ir import current
 from headrace._src.prims.random_bits import philox_at
@@ -90,9 +89,10 @@ def check_algorithm(algorithm: int) -> None:
 class Stream(Cell):
     """A stateful op's place: the counter's two halves, then the key."""
 
+    is_stream = True
+
     def __init__(self, seed: int, seed2: int) -> None:
         self.seeds = (seed, seed2) if seed or seed2 else None
-        self.lock = threading.RLock()  # So that drawing numbers for input never waits for a training step.
         super().__init__(self.start(), dtypes.uint64, (3,), "random_stream")
 
     def start(self) -> np.ndarray:
@@ -101,7 +101,7 @@ class Stream(Cell):
 
     def take(self, blocks: int) -> Bits:
         """Returns the present place, and moves on."""
-        with self.lock:
+        with UPDATING:
             place = self.read()
             self.write(place + np.array([blocks, 0, 0], np.uint64))
         return (Bits if self.seeds or current.trace else _QuickBits)(place[2], place[:2])
@@ -123,15 +123,12 @@ class _Seeds:
         self.refresh()
 
     def refresh(self) -> None:
-        """A forked child needs numbers of its own, and locks that no vanished thread holds."""
+        """A forked child needs numbers of its own."""
         self.entropy = np.random.SFC64()
-        for stream in (*self.eager.values(), *self.traced):
-            stream.lock = threading.RLock()
 
 
 _seeds = _Seeds()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_seeds.refresh)
+forks.register(in_child=_seeds.refresh)
 
 
 def set_seed(seed: int | None) -> None:

@@ -118,6 +118,7 @@ INTEGER_OPS = {
     "padded_pool": lambda x: tf.nn.max_pool2d(x, 2, 1, [[0, 0], [1, 1], [0, 1], [0, 0]]),
     "always_zero": lambda x: tf.nn.relu(x @ floats(4, 2) - 100) + tf.nn.relu(x - 50)[..., :2] + x[..., 2:],
     "finite": lambda x: tf.reduce_logsumexp(x, 1),
+    "tiny_divisor": lambda x: tf.nn.relu(x) ** 2 / (tf.nn.relu(x) + 1e-4),
     "dead_channel": lambda x: tf.nn.conv2d(x, floats(1, 1, 4, 3) * np.float32([1, 0, 1e-12]), 1, "SAME") + [1.0, 2, 3],
 }  # fmt: skip
 

@@ -220,6 +220,8 @@ class _Quantizer:
         if code in ("ADD", "SUB") and plan.dtype is dtypes.int16:
             node.options["pot_scale_int16"] = False
         node.inputs = [self.as_integer(x, wanted[x]) if x in wanted else x for x in made]
+        if code == "DIV" and plan.ranges.get(made[1], (-1, 0))[0] >= 0:
+            node.inputs[1] = self._above_zero(node.inputs[1])
         if code in (*LINEAR, "BATCH_MATMUL", "MUL", "ADD", "SUB"):
             # Kernels cannot rescale by a large factor, as a result that was always near zero would need.
             scales = [max(x.quantization.scale) for x in node.inputs[:3] if x is not None and x.dtype.size < 4]
@@ -230,6 +232,11 @@ class _Quantizer:
         node.outputs = [self.integers.get(y, y) for y in node.outputs]
         self.nodes.append(node)
         return True
+
+    def _above_zero(self, x: Any) -> Value:
+        least = weights.quantized(constant(x.quantization.scale[0]), x.dtype, x.quantization)
+        self.nodes.append(Node("MAXIMUM", [x, least], [retyped(x, x.dtype, x.quantization)]))
+        return self.nodes[-1].outputs[0]
 
     def _linear(self, node: Node, wanted: dict[Value, Any]) -> list[Any] | None:
         """The inputs, with weights and bias as integers. The bias's scale is the input's times the weights'."""

@@ -3,9 +3,9 @@
 import pytest
 
 import headrace as tf
-from headrace._src.v1.model_analysis import ProfileOptionBuilder as Builder, profile
 
 v1 = tf.compat.v1
+Builder, profile = v1.profiler.ProfileOptionBuilder, v1.profiler.profile
 
 
 @pytest.fixture

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 import headrace
-from headrace._src.base import dtypes, files
+from headrace._src.base import dtypes
 from headrace._src.core.graph import outermost
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
+from headrace._src.storage.lines import read_vocabulary
 
 tf: Any = headrace
 Features = dict[str, Any]
@@ -434,7 +435,7 @@ def categorical_column_with_vocabulary_file(
     _require(vocabulary_file, "Missing vocabulary_file.", key)
     if vocabulary_size is None:
         _require(tf.io.gfile.exists(vocabulary_file), f"vocabulary_file {vocabulary_file} does not exist.", key)
-        vocabulary_size = len(files.read_bytes(vocabulary_file).rstrip(b"\r\n").splitlines())
+        vocabulary_size = len(read_vocabulary(vocabulary_file))
     _require(vocabulary_size > 0, "Invalid vocabulary_size.", key)
     _check_unknowns(key, default_value := -1 if default_value is None else default_value, num_oov_buckets)
     return VocabularyFileCategoricalColumn(key, vocabulary_file, vocabulary_size, num_oov_buckets, dtype, default_value)

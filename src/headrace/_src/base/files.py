@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import errno
 import glob as globbing
@@ -51,7 +52,10 @@ def _locate(path: Any) -> tuple[Any, str]:
 
         return fsspec.filesystem("memory" if scheme == "ram" else scheme), text.replace("ram://", "memory://", 1)
     except (ImportError, ValueError) as error:
-        message = f"File system scheme {scheme!r} needs fsspec and its driver for that scheme (file: {text!r}): {error}"
+        remedy = "pip install fsspec" if getattr(error, "name", None) == "fsspec" else error
+        message = (
+            f"File system scheme {scheme!r} needs fsspec and its driver for that scheme (file: {text!r}): {remedy}"
+        )
         raise errors.UnimplementedError.of(message) from None
 
 
@@ -193,7 +197,7 @@ def get_registered_schemes() -> list[str]:
 
 
 class GFile:
-    """A file that is opened at first use. Sizes and positions count bytes, and text is UTF-8."""
+    """A file that is opened at first use. Sizes and positions count bytes, and text is UTF-8, less any BOM."""
 
     def __init__(self, name: Any, mode: str = "r") -> None:
         if mode.replace("b", "") not in ("r", "w", "a", "r+", "w+", "a+"):
@@ -212,7 +216,16 @@ class GFile:
         if self.mode in ("w", "a"):
             raise errors.PermissionDeniedError.of(f"{self.name} isn't open for reading")
         data = self._call(method, *args)
-        return data if self._binary else data.decode()
+        if self._binary:
+            return data
+        if data.startswith(codecs.BOM_UTF8) and self._file.seekable() and self.tell() == len(data):
+            data = data.removeprefix(codecs.BOM_UTF8) or self._call(method, *args)
+        try:
+            return data.decode()
+        except UnicodeDecodeError as error:
+            found = "in UTF-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "not UTF-8"
+            error.reason += f". {self.name} is {found}: save it as UTF-8, or open it with mode 'rb'."
+            raise
 
     def read(self, n: int = -1) -> Any:
         """The next `n` bytes, or all that remain."""

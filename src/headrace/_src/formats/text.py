@@ -1,31 +1,17 @@
-"""Text and CSV files as lines and rows of bytes."""
+"""CSV files as rows of bytes."""
 
 from __future__ import annotations
 
-import codecs
+import collections
 import io
 import itertools
 from collections.abc import Iterator
 
-from headrace._src.base import errors
-from headrace._src.ops.csv_records import OpenQuote, split_fields
+from headrace._src.ops.csv_records import OpenQuote, is_number, split_fields
 from headrace._src.storage.compression import open_to_read
+from headrace._src.storage.lines import first_line, read_lines  # noqa: F401
 
-
-def _first_line(start: bytes, path: str) -> bytes:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise errors.InvalidArgumentError.of(f"{path} is in UTF-16. Save it as UTF-8.")
-    if start.startswith(b"\x1f\x8b"):
-        raise errors.InvalidArgumentError.of(f"{path} is compressed. Pass compression_type='GZIP'.")
-    return start.removeprefix(codecs.BOM_UTF8)
-
-
-def read_lines(path: str, compression: str) -> Iterator[bytes]:
-    """Carriage returns are dropped, except in a file with no line feed, where they end the lines."""
-    with open_to_read(path, compression) as file:
-        first = _first_line(file.readline(), path)
-        for line in itertools.chain([first], file) if first.endswith(b"\n") else first.splitlines():
-            yield line.translate(None, b"\r\n")
+TITLE_ROWS = 20  # How far down a header is looked for.
 
 
 def read_csv(
@@ -36,7 +22,7 @@ def read_csv(
         lines = enumerate(io.TextIOWrapper(file, "latin-1", newline=""), 1)  # Latin-1 leaves each byte as it is.
         for number, text in lines:
             if number == 1:
-                text = _first_line(text.encode("latin-1"), path).decode("latin-1")
+                text = first_line(text.encode("latin-1"), path).decode("latin-1")
             if keep_blank or text.strip(" \r\n"):
                 try:
                     yield number, _fields(text, lines, delimiter, quoted)
@@ -57,3 +43,17 @@ def _fields(text: str, lines: Iterator[tuple[int, str]], delimiter: bytes, quote
             if not more:
                 raise
             text += "".join(more)
+
+
+def title_advice(rows: Iterator[tuple[int, list[bytes] | ValueError]]) -> str:
+    """A sentence for an error, if the first row leaves columns unnamed and the first full row is all words."""
+    start = [(line, fields) for line, fields in itertools.islice(rows, TITLE_ROWS) if isinstance(fields, list)]
+    if not start:
+        return ""
+    width = collections.Counter(len(fields) for _, fields in reversed(start)).most_common(1)[0][0]
+    full = [(line, fields) for line, fields in start if len(fields) >= width and all(fields[1:width])]
+    if not full or full[0] == start[0] or any(map(is_number, full[0][1])):
+        return ""
+    if any(start[0][1][1:]) and not any(is_number(field) for _, fields in full for field in fields):
+        return ""  # A table of words may well have a column with no name.
+    return f" The header seems to be line {full[0][0]}: remove the title above it."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -56,6 +57,21 @@ def _real(field: bytes) -> float:
     return float(field)
 
 
+def is_number(field: bytes) -> bool:
+    try:
+        _real(field)
+    except ValueError:
+        return False
+    return True
+
+
+def delimiter_advice(fields: Sequence[bytes], wanted: int, argument: str) -> str:
+    """A sentence for an error, if a record would have `wanted` fields when split at another character."""
+    counts = {mark: sum(field.count(mark.encode()) for field in fields) + 1 for mark in ";\t|, "}
+    mark = next((mark for mark, count in counts.items() if count == wanted > 1), None)
+    return f" It seems to be separated by {mark!r}: pass {argument}={mark!r}." if mark else ""
+
+
 def field_reader(dtype: np.dtype) -> Callable[[bytes], Any]:
     """Returns a function that reads a field as `dtype`, or raises ValueError."""
     if dtype.kind == "i":
@@ -94,6 +110,15 @@ class Columns:
                 values.append(default)
         return values
 
+    def advice(self, fields: Sequence[bytes]) -> str:
+        """A sentence on the likely cause, for a record that `values` refused."""
+        if not b"".join(fields).strip():
+            return " It is blank."
+        if len(fields) != len(self.columns) and not self.selected:
+            return delimiter_advice(fields, len(self.columns), "field_delim")
+        is_header = all(fields) and not any(map(is_number, fields)) and len(fields) > 1
+        return " It seems to be a header: skip it, and any title above it." * is_header
+
 
 def check_delimiter(delimiter: bytes) -> None:
     if len(delimiter) != 1:
@@ -114,9 +139,12 @@ def decode_csv(
     columns = Columns(record_defaults, na_value, select_cols)
     rows: list[list[Any]] = []
     for record in records.flat:
+        record = record.removeprefix(codecs.BOM_UTF8).removesuffix(b"\n").removesuffix(b"\r")
+        fields = None
         try:
-            record = record.removesuffix(b"\n").removesuffix(b"\r")
-            rows.append(columns.values(split_fields(record, field_delim, use_quote_delim) if record else []))
+            fields = split_fields(record, field_delim, use_quote_delim) if record else []
+            rows.append(columns.values(fields))
         except ValueError as error:
-            raise ValueError(f"{error} in record {len(rows)}.") from None
+            advice = "" if fields is None else columns.advice(fields)
+            raise ValueError(f"{error} in record {len(rows)}.{advice}") from None
     return [np.array([row[i] for row in rows], dtype).reshape(records.shape) for i, dtype in enumerate(columns.dtypes)]

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import codecs
 import functools
 import itertools
+import os
 import weakref
 from typing import Any
 
 import numpy as np
 
-from headrace._src.base import dtypes, errors, files
+from headrace._src.base import dtypes, errors
 from headrace._src.base.dtypes import DType
 from headrace._src.base.hashes import murmur64
 from headrace._src.base.tensor_shape import Shape
@@ -18,7 +18,9 @@ from headrace._src.core.registry import op
 from headrace._src.core.static import Operand
 from headrace._src.core.tensor import Handle, Opaque
 from headrace._src.ops import shapes
+from headrace._src.ops.csv_records import delimiter_advice, field_reader
 from headrace._src.prims import Array
+from headrace._src.storage.lines import read_vocabulary
 
 WHOLE_LINE, LINE_NUMBER = -2, -1
 _SHARED: weakref.WeakValueDictionary[tuple[str, str], Table] = weakref.WeakValueDictionary()
@@ -229,14 +231,19 @@ def initialize_table(table_handle: Any, keys: Array, values: Array) -> None:
     _table(table_handle).initialize(table_handle.pairs(keys, values))
 
 
-def _field(line: bytes, number: int, index: int, delimiter: bytes, dtype: DType) -> Any:
+def _field(line: bytes, number: int, index: int, delimiter: bytes, dtype: DType, offset: int) -> Any:
     if index == LINE_NUMBER:
-        return number
+        return number + offset
     fields = [line] if index == WHOLE_LINE else line.split(delimiter)
     if index >= len(fields):
-        raise ValueError(f"Invalid number of columns: expected at least {index + 1} but got {len(fields)}")
+        advice = delimiter_advice(fields, index + 1, "delimiter")
+        raise ValueError(f"Invalid number of columns: expected at least {index + 1} but got {len(fields)}.{advice}")
     text = fields[max(index, 0)]
-    return text if dtype is dtypes.string else float(text) if dtype.is_floating else int(text)
+    try:
+        return text if dtype is dtypes.string else field_reader(np.dtype(dtype.numpy))(text)
+    except ValueError:
+        advice = " Remove any title or header." * (number == 0)
+        raise ValueError(f"{text!r:.100} is not a valid {dtype.name}.{advice}") from None
 
 
 @_table_op("InitializeTableFromTextFileV2(table_handle: resource, filename: string)")
@@ -244,11 +251,8 @@ def initialize_table_from_text_file(
     table_handle: Any, filename: Array, *, key_index: int, value_index: int, vocab_size: int = -1,
     delimiter: bytes = b"\t", offset: int = 0,
 ) -> None:  # fmt: skip
-    table, path = _table(table_handle), filename.item().decode()
-    content = files.read_bytes(path).removeprefix(codecs.BOM_UTF8)
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise ValueError(f"{path} is in UTF-16; save the vocabulary as UTF-8")
-    lines = content.rstrip(b"\r\n").splitlines()
+    table, path = _table(table_handle), os.fsdecode(filename.item())
+    lines = read_vocabulary(path)
     if vocab_size > len(lines):
         raise ValueError(f"Invalid vocab_size in {path}: expected {vocab_size} but got {len(lines)}")
     pairs = []
@@ -256,8 +260,11 @@ def initialize_table_from_text_file(
         try:
             if not line:
                 raise ValueError("the line is blank")
-            key = _field(line, number + offset, key_index, delimiter, table.key_dtype)
-            pairs.append((key, _field(line, number + offset, value_index, delimiter, table.value_dtype)))
+            key = _field(line, number, key_index, delimiter, table.key_dtype, offset)
+            pairs.append((key, _field(line, number, value_index, delimiter, table.value_dtype, offset)))
         except ValueError as error:
             raise ValueError(f"Invalid content in {path} at line {number + 1}: {error}") from None
-    table.initialize(pairs)
+    try:
+        table.initialize(pairs)
+    except errors.FailedPreconditionError as error:
+        raise error.of(f"{error.message} (reading {path})") from None

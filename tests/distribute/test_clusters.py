@@ -86,4 +86,4 @@ def test_the_base_install_mirrors_and_names_the_extra():
         tf.distribute.MultiWorkerMirroredStrategy(resolver)
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
-    assert done.stdout == "6\n" and "install headrace[xla]" in done.stderr
+    assert done.stdout == "6\n" and "pip install 'headrace[xla]'" in done.stderr

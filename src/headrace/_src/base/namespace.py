@@ -56,7 +56,7 @@ def public(module_name: str, homes: dict[str, tuple[str, str]] | None = None) ->
         if space is not None:
             return importlib.import_module("headrace._src.v1.mirror").listed(space)
         found = {*names, *(child.name for child in pkgutil.iter_modules(names.get("__path__", [])))}
-        if module_name == "headrace" and not sys.modules.get("keras") and not find_spec("keras"):
+        if module_name == "headrace" and not (sys.modules.get("keras") or find_spec("keras")):
             found -= set(KERAS)  # `help` and `import *` fetch each name, and would fail on these.
         return sorted({*lazy, *(name for name in found if not name.startswith("_"))})
 

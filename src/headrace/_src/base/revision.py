@@ -11,15 +11,15 @@ STAMP = Path(__file__).with_suffix(".txt")  # Only a built package has it.
 def _head(folder: Path) -> str:
     """Reads git's files, since running git would slow the start of every program that asks for a version."""
     if folder.is_file():  # A worktree or a submodule.
-        folder = folder.parent / folder.read_text().removeprefix("gitdir:").strip()
-    head = (folder / "HEAD").read_text().strip()
+        folder = folder.parent / folder.read_text("utf-8").removeprefix("gitdir:").strip()
+    head = (folder / "HEAD").read_text("utf-8").strip()
     if not head.startswith("ref: "):
         return head
     name, common = head.removeprefix("ref: "), folder / "commondir"
-    folder = folder / common.read_text().strip() if common.exists() else folder
+    folder = folder / common.read_text("utf-8").strip() if common.exists() else folder
     if (folder / name).exists():
-        return (folder / name).read_text().strip()
-    packed = (folder / "packed-refs").read_text().splitlines()
+        return (folder / name).read_text("utf-8").strip()
+    packed = (folder / "packed-refs").read_text("utf-8").splitlines()
     return next((line.split()[0] for line in packed if line.endswith(f" {name}")), "unknown")
 
 
@@ -28,7 +28,7 @@ def revision() -> str:
     source = Path(__file__).parents[3]
     with contextlib.suppress(OSError):
         if STAMP.exists():
-            return STAMP.read_text().strip()
+            return STAMP.read_text("utf-8").strip()
         if source.name == "src":
             return _head(source.parent / ".git")
     return "unknown"

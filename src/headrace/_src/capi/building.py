@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -52,10 +53,14 @@ class BuildError(RuntimeError):
     """Something that the build needs is missing, or the compiler failed."""
 
 
-def compiler(cpp: bool = False) -> list[str]:
-    """The command in CC or CXX, or else the system's."""
+def _require_linux() -> None:
     if sys.platform != "linux":
         raise BuildError("The C library and custom ops in C are built on Linux only.")
+
+
+def compiler(cpp: bool = False) -> list[str]:
+    """The command in CC or CXX, or else the system's."""
+    _require_linux()
     variable, usual, language = ("CXX", "c++", "C++") if cpp else ("CC", "cc", "C")
     command = shlex.split(os.environ.get(variable, "")) or [usual]
     if not shutil.which(command[0]):
@@ -94,7 +99,7 @@ def _stub(function: Declaration) -> str:
 
 
 def _stubs() -> str:
-    native = {name for path in _NATIVE for name in re.findall(r"(?m)^\w[\w *]* (TFE?_\w+)\(", path.read_text())}
+    native = {name for path in _NATIVE for name in re.findall(r"(?m)^\w[\w *]* (TFE?_\w+)\(", path.read_text("utf-8"))}
     includes = [f'#include "{path.relative_to(INCLUDE)}"\n' for path in declarations.headers()]
     stubs = [_stub(function) for function in declarations.declared() if function.name not in native]
     return "".join([*includes, '#include "internal.h"\n', *stubs])
@@ -123,7 +128,7 @@ def _compile(folder: Path, filename: str, soname: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as name:
         work = Path(name).absolute()
-        (work / "settings.h").write_text(_settings())
+        (work / "settings.h").write_text(_settings(), encoding="utf-8")
         (work / "stubs.c").write_text(_stubs())
         (work / "versions").write_text(_VERSIONS)
         sources = [work / "stubs.c", *(path for path in _NATIVE if path.suffix == ".c")]
@@ -160,8 +165,9 @@ def build_library(folder: Path) -> Path:
 @functools.cache
 def op_runtime() -> Path:
     """The library that gives custom ops their TF_ functions. It is compiled once, into the user's cache."""
+    _require_linux()
     sources = [path.read_bytes() for path in (*_NATIVE, *sorted(INCLUDE.rglob("*.h")), Path(__file__))]
-    key = hashlib.sha256(b"".join([*sources, _settings().encode(), os.uname().machine.encode()])).hexdigest()[:16]
+    key = hashlib.sha256(b"".join([*sources, _settings().encode(), platform.machine().encode()])).hexdigest()[:16]
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "headrace", "c-api").absolute()
     home.mkdir(0o700, parents=True, exist_ok=True)
     if home.stat().st_uid != os.getuid() or home.stat().st_mode & 0o022:

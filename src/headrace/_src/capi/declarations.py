@@ -53,5 +53,5 @@ def headers() -> list[Path]:
 
 def declared() -> list[Declaration]:
     """Every function of the interface."""
-    texts = (path.read_text() for path in headers())
+    texts = (path.read_text("utf-8") for path in headers())
     return [parse(found) for text in texts for found in re.findall(r"(?m)^TF_CAPI_EXPORT ([^;]+);", text)]

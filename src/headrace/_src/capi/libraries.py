@@ -9,6 +9,7 @@ import keyword
 import os
 import re
 import runpy
+import sys
 import tempfile
 import threading
 import types
@@ -116,6 +117,8 @@ def build(sources: Sequence[Path], output: Path, flags: Sequence[str]) -> str:
 
 
 def _open(path: Path) -> list[Any]:
+    if sys.platform != "linux":
+        raise errors.UnimplementedError.of(f"{path}: libraries of ops load on Linux only. Ops in Python load anywhere.")
     try:
         library = check(path, str(path))
     except ValueError as error:

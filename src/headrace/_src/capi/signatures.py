@@ -19,13 +19,13 @@ _found: dict[str, Any] = {}
 
 @functools.cache
 def older_ops() -> dict[str, list[str]]:
-    rows = [line.split("|") for line in Path(__file__).with_name("older_ops.txt").read_text().splitlines()[1:]]
+    rows = [line.split("|") for line in Path(__file__).with_name("older_ops.txt").read_text("utf-8").splitlines()[1:]]
     return {name.strip(): rest for name, *rest in rows}
 
 
 @functools.cache
 def absent_ops() -> frozenset[str]:
-    return frozenset(Path(__file__).with_name("absent_ops.txt").read_text().partition("\n")[2].split())
+    return frozenset(Path(__file__).with_name("absent_ops.txt").read_text("utf-8").partition("\n")[2].split())
 
 
 def find(name: str, functions: Any = ()) -> Any:

@@ -29,6 +29,8 @@ def main(arguments: list[str] | None = None) -> int:
 
         command, *rest = options.take(sys.argv[1:] if arguments is None else arguments) or [""]
         rest = options.take(rest)
+        if command not in ("run", "profile"):  # These take more of them after their own.
+            options.check()
     except ValueError as error:
         print(f"headrace: {error}", file=sys.stderr)
         return 2

@@ -21,3 +21,9 @@ def take(arguments: list[str]) -> list[str]:
         os.environ[variable] = ",".join(filter(None, (os.environ.get(variable), value)))
         settings.__init__()  # type: ignore[misc]
     return arguments
+
+
+def check() -> None:
+    """Raises ValueError if the options do not go together. Call it once they have all been taken."""
+    if settings.per_op and "dbg" not in settings.configurations:
+        raise ValueError("--per-op (or HEADRACE_PER_OP) chooses the ops of a debug build, so it needs --config dbg.")

@@ -6,7 +6,7 @@ import os
 import sys
 
 from headrace._src.cli import options
-from headrace._src.hosting.alias import FOLDER
+from headrace._src.hosting import alias
 
 _USAGE = """usage: headrace run [--workers N] SCRIPT [ARGUMENT ...]
        headrace run [--workers N] -m MODULE [ARGUMENT ...]
@@ -21,20 +21,20 @@ tf.distribute.MultiWorkerMirroredStrategy. Each process gets its own TF_CONFIG."
 def main(arguments: list[str]) -> int:
     """Becomes the program, so its arguments, signals, exit code and tracebacks are Python's own."""
     workers = None
-    if arguments and arguments[0].partition("=")[0] == "--workers":
-        _, count, *rest = [*arguments[0].split("=", 1), *arguments[1:], ""]
-        try:
+    try:
+        if arguments and arguments[0].partition("=")[0] == "--workers":
+            _, count, *rest = [*arguments[0].split("=", 1), *arguments[1:], ""]
             if not count.isdecimal() or not int(count):
                 raise ValueError(f"--workers needs a positive whole number, not {count!r}.")
             workers, arguments = int(count), options.take(rest[:-1])
-        except ValueError as error:
-            print(f"headrace: {error}", file=sys.stderr)
-            return 2
+        options.check()
+    except ValueError as error:
+        print(f"headrace: {error}", file=sys.stderr)
+        return 2
     if not arguments or arguments[0] in ("-h", "--help"):
         print(_USAGE, file=sys.stdout if arguments else sys.stderr)
         return 0 if arguments else 2
-    inherited = os.environ.get("PYTHONPATH")
-    os.environ["PYTHONPATH"] = FOLDER + os.pathsep + inherited if inherited else FOLDER
+    alias.pass_to_children()
     command = [sys.executable, *arguments]
     if workers is not None:
         from headrace._src.cli.workers import launch

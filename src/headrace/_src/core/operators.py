@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from headrace._src.base import dtypes, errors
 from headrace._src.core import hooks
 from headrace._src.core.registry import raw
 
-Binary = Callable[[Any, Any], Any]
+if TYPE_CHECKING:
+    from headrace._src.core.tensor import Tensor
+
+Binary = Callable[[Any, Any], "Tensor"]
 Named = Callable[[Any, Any, str | None], Any]  # Takes the name of the node too.
 
 
@@ -66,7 +69,7 @@ def _pair(function: Named | str, name: str) -> tuple[Binary, Binary]:
     return _method(function, f"__r{name}__", name), reflected
 
 
-def _equality(op: str, mismatch: bool) -> Binary:
+def _equality(op: str, mismatch: bool) -> Callable[[Any, Any], Any]:
     def compare(x: Any, y: Any) -> Any:
         if y is None:
             return mismatch
@@ -107,16 +110,16 @@ class Operators:
         kind = "Variable" if hasattr(self, "assign") else "Tensor"
         raise TypeError(f"{kind} is unhashable. Instead, use {kind.lower()}.ref() as the key.")
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> Tensor:
         return raw.Neg(self)
 
-    def __abs__(self) -> Any:
+    def __abs__(self) -> Tensor:
         return raw.ComplexAbs(self, self.dtype.real_dtype) if self.dtype.is_complex else raw.Abs(self)
 
-    def __invert__(self) -> Any:
+    def __invert__(self) -> Tensor:
         return raw.LogicalNot(self) if self.dtype.is_bool else raw.Invert(self)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Any) -> Tensor:
         return hooks.get_item(self, key)
 
     def ref(self) -> Reference:

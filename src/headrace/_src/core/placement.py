@@ -114,7 +114,7 @@ def accelerators() -> tuple[str, str, int]:
     """The kind of the machine's accelerators, their platform, and how many there are."""
     for platform in _candidates():
         if not is_installed(platform):
-            raise RuntimeError(f"The {platform} configuration needs headrace's extra: pip install '.[{platform}]'.")
+            raise RuntimeError(f"The {platform} configuration needs its extra: pip install 'headrace[{platform}]'")
         from headrace._src.backends.xla import client
 
         try:

@@ -271,7 +271,7 @@ class SymbolicTensor(Tensor):
         return session_for(self, session).run(self, feed_dict)
 
     def consumers(self) -> list[Any]:
-        return [op for op in self.graph.operations if any(x is self for x in op.inputs)]
+        return self.graph.consumers_of(self)
 
     def __iter__(self) -> Iterator[Any]:
         caller = sys._getframe(1).f_globals.get("__name__", "")

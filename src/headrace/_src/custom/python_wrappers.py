@@ -62,14 +62,23 @@ def _output(x: Arg) -> str:
     return "_tf.Tensor" if x.count is None else "list[_tf.Tensor]"
 
 
-def _function(wrapped: Wrapped, name: str) -> list[str]:
+def _parameters(wrapped: Wrapped) -> list[str]:
     definition, keywords = wrapped.definition, wrapped.keywords
-    outputs, lines = definition.outputs, []
-    parameters = [
+    inputs = [
         f"{x}: {'_Input' if arg.count is None else '_abc.Sequence[_Input]'}"
         for x, arg in zip(keywords, definition.inputs)
     ]
-    parameters += map(_attr, keywords[len(definition.inputs) :], definition.attrs)
+    return [*inputs, *map(_attr, keywords[len(inputs) :], definition.attrs), "name: str | None = None"]
+
+
+def _docstring(wrapped: Wrapped) -> str:
+    summary = ascii(wrapped.summary + "'\"")[1:-4].replace('"', '\\"')
+    return f'    """{summary}"""'
+
+
+def _function(wrapped: Wrapped, name: str) -> list[str]:
+    definition, keywords = wrapped.definition, wrapped.keywords
+    outputs, lines = definition.outputs, []
     raw = f"_raw.{definition.name}" if definition.name.isidentifier() else f"_raw.__getattr__({definition.name!r})"
     call = f"{raw}({', '.join(f'{x}={x}' for x in (*keywords, 'name'))})"
     result = _output(outputs[0]) if outputs else "_tf.Operation | None"
@@ -84,9 +93,18 @@ def _function(wrapped: Wrapped, name: str) -> list[str]:
         call = f"{result}(*{call})"
     else:
         call = f"_typing.cast({result!r}, {call})"
-    summary = ascii(wrapped.summary + "'\"")[1:-4].replace('"', '\\"')
-    lines += ["", "", f"def {name}(", *(f"    {x}," for x in (*parameters, "name: str | None = None"))]
-    return [*lines, f") -> {result}:", f'    """{summary}"""', f"    return {call}"]
+    lines += ["", "", f"def {name}(", *(f"    {x}," for x in _parameters(wrapped))]
+    return [*lines, f") -> {result}:", _docstring(wrapped), f"    return {call}"]
+
+
+def raw_ops_stub(ops: Sequence[Wrapped]) -> str:
+    """The stub of `tf.raw_ops`, for editors. Its `__getattr__` stands for the ops that a program defines."""
+    lines = ['"""Every op, under TensorFlow\'s name for it."""', _HEAD[_HEAD.index("import collections") :]]
+    for wrapped in ops:
+        outputs = wrapped.definition.outputs
+        result = _output(outputs[0]) if len(outputs) == 1 else "_typing.Any"
+        lines += [f"def {wrapped.identifier}(*, {', '.join(_parameters(wrapped))}) -> {result}:", _docstring(wrapped)]
+    return "\n".join([*lines, "def __getattr__(name: str) -> _typing.Any: ..."])
 
 
 def write(ops: Sequence[Wrapped], library: str | None) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace._src.backends.cpu.support import can_compile
 from headrace._src.base.config import settings
 from headrace._src.debugger.reports import Finding, Report, finding
 from headrace._src.tracing.concrete import ConcreteFunction
@@ -171,6 +172,8 @@ def why_interpreted(function: Any) -> Report:
     if functions_run_eagerly() or settings.tier == "interpreter":
         cause = "tf.config.run_functions_eagerly is on" if functions_run_eagerly() else "HEADRACE_TIER is interpreter"
         return Report("", [finding("setting", f"Nothing is compiled, because {cause}.")])
+    if not can_compile():
+        return Report("", [finding("setting", "Nothing is compiled, because this system cannot run the CPU backend.")])
     if not executors:
         return Report(
             "", [finding("not_run", "It has not run on its own. A call within a tf.function joins that one.")]

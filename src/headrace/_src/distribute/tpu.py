@@ -8,7 +8,7 @@ from headrace._src.api.devices import list_logical_devices
 from headrace._src.base import errors
 from headrace._src.distribute.clusters import ClusterResolver, ClusterSpec
 
-_MISSING = "No TPU was found on this machine. TPUs need the hardware and the extra: install headrace[tpu]."
+_MISSING = "No TPU was found on this machine. TPUs need the hardware and the extra: pip install 'headrace[tpu]'"
 
 
 def cores() -> list[Any]:

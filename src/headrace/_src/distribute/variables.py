@@ -105,7 +105,7 @@ class DistributedVariable(Parts, Variable):
             flat = raw.TensorScatterUpdate(raw.Reshape(whole, (-1,)), raw.Reshape(places, (-1, 1)), changes)
             return self.assign(raw.Reshape(flat, raw.Shape(whole)), name=name)
 
-        result = super().__getitem__(key)
+        result: Any = super().__getitem__(key)
         if self._index is None:
             result.assign = assign
         return result

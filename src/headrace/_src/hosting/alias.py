@@ -69,6 +69,11 @@ def install(replacing: str | None = None) -> None:
     add_finder()
 
 
+def pass_to_children() -> None:
+    """Makes `import tensorflow` give headrace in the Python processes that this one starts."""
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (FOLDER, os.environ.get("PYTHONPATH"))))
+
+
 def load_keras() -> Any:
     """Returns what TensorFlow calls `tf.keras`: Keras 3, with the older names that it still keeps there."""
     install()
@@ -77,6 +82,4 @@ def load_keras() -> Any:
     except ModuleNotFoundError as error:
         if error.name not in ("keras", "keras._tf_keras"):
             raise
-        raise ImportError(
-            "`tf.keras` needs Keras 3. Install headrace's `keras` extra, or `pip install keras`."
-        ) from None
+        raise ImportError("`tf.keras` needs Keras 3, from the `keras` extra: pip install 'headrace[keras]'") from None

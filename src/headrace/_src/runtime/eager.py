@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from headrace._src.backends.cpu.support import can_compile
 from headrace._src.base.config import settings
 from headrace._src.core import placement
 from headrace._src.core.operation import Record, as_array
@@ -79,6 +80,8 @@ class _Warming:
             self.after(_CALLS_TO_COMPILE_SMALL, lambda _: self._compile_small(block, run))
 
     def _compile_small(self, block: Any, general: Callable[..., Any]) -> None:
+        if not can_compile():
+            return
         from headrace._src.backends.cpu.program import Program
 
         self.plan.run = Program(block, {}).as_builtin(block.results[0], general)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace._src.backends.cpu.support import can_compile
 from headrace._src.base import dtypes, errors
 from headrace._src.base.config import settings
 from headrace._src.base.memory import aligned_empty
@@ -167,7 +168,7 @@ class Native:
 def compile_or_warn(lowered: Lowered) -> Native | None:
     """A fault in the compiler costs speed, not the user's run, unless the native tier was asked for."""
     try:
-        return Native(lowered)
+        return Native(lowered) if settings.tier == "native" or can_compile() else None
     except MemoryError:  # NumPy will either manage, or name the op that cannot.
         return None
     except Exception as error:

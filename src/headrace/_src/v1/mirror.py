@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import inspect
 import itertools
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -82,12 +81,12 @@ def _is_inherited(space: str, name: str) -> bool:
     return f"{space}.{name}".lstrip(".") not in ABSENT and space not in UNRELATED and not name.startswith("_")
 
 
-def listed(space: str, newer: Iterable[str] | None = None) -> list[str]:
-    """The names in a namespace below `tf.compat.v1`. `newer` are those of its namesake in `tf`, if they are known."""
-    if newer is None:
-        newer = ()
-        with contextlib.suppress(AttributeError):
-            newer = () if space in UNRELATED else dir(_follow(tf, space))
+def listed(space: str) -> list[str]:
+    """The names in the namespace `space` below `tf.compat.v1`."""
+    try:
+        newer = [] if space in UNRELATED else dir(_follow(tf, space))
+    except AttributeError:
+        newer = []
     below = (path.rpartition(".")[2] for path in NAMES if path and path.rpartition(".")[0] == space)
     return sorted({*entries(space), *below, *(name for name in newer if _is_inherited(space, name))})
 

@@ -22,7 +22,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
-from headrace._src.backends.cpu import disk_cache, perf_map
+from headrace._src.backends.cpu import disk_cache, perf_map, support
 from headrace._src.backends.cpu.target import Target
 from headrace._src.base import forks
 from headrace._src.base.config import settings
@@ -132,6 +132,7 @@ def batch(target: Target, symbols: Sequence[str] = ("kernel",)) -> Iterator[Call
     `write` returns the text, and some facts to keep with it. `description` must decide both.
     A third argument is the name that perf shows.
     """
+    support.require()
     pending: dict[str, tuple[Library, Any]] = {}
     for_perf = "perf" in settings.configurations
     prefix = f"{_version()} {target} {for_perf}"

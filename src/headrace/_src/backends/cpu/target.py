@@ -44,7 +44,9 @@ def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", file).read_text() for file in files).split())
+            quota, period = map(
+                int, " ".join(Path("/sys/fs/cgroup", file).read_text("utf-8") for file in files).split()
+            )
             cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
     return cores
 
@@ -54,7 +56,7 @@ def _host() -> Target:
     features = llvm.get_host_cpu_features().flatten()
     target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, usable_cores())
     with contextlib.suppress(OSError, ValueError):
-        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip()
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text("utf-8").strip()
         target = replace(target, cache_bytes=1024 * int(size.removesuffix("K")))
     return target
 

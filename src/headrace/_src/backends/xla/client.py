@@ -18,7 +18,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 try:
     import jax
 except ImportError as error:
-    raise ImportError("This needs JAX, which comes with headrace's `xla` extra: pip install '.[xla]'.") from error
+    raise ImportError("This needs JAX, from the `xla` extra: pip install 'headrace[xla]'") from error
 
 Failure = jax.errors.JaxRuntimeError
 _ERRORS = {

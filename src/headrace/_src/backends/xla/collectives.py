@@ -168,7 +168,9 @@ class Cluster:
 
             from headrace._src.backends.xla import client as _  # noqa: F401 (It sets JAX's options.)
         except ImportError:
-            raise ImportError("Training on several workers needs XLA's runtime: install headrace[xla].") from None
+            raise ImportError(
+                "Training on several workers needs the `xla` extra: pip install 'headrace[xla]'"
+            ) from None
         (host, port), own, began = places[0], places[self.index][0], time.monotonic()
         # gRPC would go through a web proxy, if the environment names one.
         exempt = next(filter(None, map(os.environ.get, ("no_grpc_proxy", "no_proxy"))), None)

@@ -113,7 +113,7 @@ def restored(outline):
 
 def attribute_names(outline):
     found = set()
-    json.loads(outline, object_hook=lambda fields: found.add(frozenset(fields)))
+    json.loads(outline, object_hook=lambda fields: found.add(frozenset(fields) - {"dtypes"}))  # That one is optional.
     return found
 
 

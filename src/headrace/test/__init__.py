@@ -9,10 +9,10 @@ from headrace._src.api.devices import (
     is_built_with_xla as is_built_with_xla,
     is_gpu_available as is_gpu_available,
 )
+from headrace._src.api.gradient_check import compute_gradient as compute_gradient
 from headrace._src.api.proto_assertions import assert_equal_graph_def as assert_equal_graph_def
 from headrace._src.api.testing import (
     TestCase as TestCase,
-    compute_gradient as compute_gradient,
     disable_with_predicate as disable_with_predicate,
     main as main,
 )

@@ -37,6 +37,11 @@ def as_array(result: Any) -> Any:
     return np.asarray(result) if isinstance(result, np.generic) else result
 
 
+def wanted_scalar(error: Exception) -> bool:
+    """Whether NumPy raised this because a body took an input with axes for a number."""
+    return isinstance(error, TypeError) and "converted to Python scalars" in str(error)
+
+
 class Record:
     """An op that ran. Gradient functions receive one; inputs and outputs are flat sequences."""
 
@@ -107,7 +112,7 @@ class Record:
             error = errors.UnimplementedError.of(str(error))
         elif isinstance(error, (ValueError, IndexError, OverflowError)):
             error = errors.InvalidArgumentError.of(str(error))
-        elif isinstance(error, TypeError) and "converted to Python scalars" in str(error):  # NumPy's words.
+        elif wanted_scalar(error):
             error = errors.InvalidArgumentError.of("An input that must be a scalar is not.")
         else:
             return error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -107,8 +108,18 @@ def runner(graph: FuncGraph, captures: Sequence[Any]) -> Callable[[Element], Ele
     if isinstance(graph, Traced) and graph.python is not None:
         return on_host(graph.run_python)
     if getattr(graph, "is_nested", True):  # Its plan is made anew on each run, so the graph keeps the executor.
-        return on_host(lambda element: run_graph(graph, [*element, *captures]))
+        check = list if isinstance(graph, Traced) else functools.partial(_fitting, graph)
+        return on_host(lambda element: run_graph(graph, check([*element, *captures])))
     return on_host(Executor(graph, captures))
+
+
+def _fitting(graph: FuncGraph, arrays: list[Any]) -> list[Any]:
+    """Nothing else checks that a function from a file takes what its dataset holds."""
+    pairs = ((x.dtype, array) for x, array in zip(graph.inputs, arrays) if x.dtype.is_numpy_compatible)
+    if len(arrays) != len(graph.inputs) or any(getattr(array, "dtype", None) != dtype.numpy for dtype, array in pairs):
+        names = [x.dtype.name for x in graph.inputs]
+        raise errors.InvalidArgumentError.of(f"The function {graph.name} takes {names}, which its dataset lacks.")
+    return arrays
 
 
 def bind(plan: Plan, graph: FuncGraph, captures: Sequence[Any]) -> Callable[[Element], Element]:

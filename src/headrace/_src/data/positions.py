@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 
 from headrace._src.base import dtypes, errors
 from headrace._src.data import rows
-from headrace._src.data.plan import Located, Plan, Settings, Stage, located
+from headrace._src.data.plan import Located, Mode, Plan, Settings, Stage, located
 from headrace._src.data.randomness import Words
 from headrace._src.data.stages import batching, files, mapping, ordering, sources
 from headrace._src.data.stages.prefetch import ReadAhead
@@ -157,6 +157,8 @@ class _Reader(_Plans):
         return dict(map(self.decode, pairs))
 
     def read_words(self, seed: int, seed2: int, blocks: int, pending: list[int]) -> Words:
+        if not all(type(number) is int for number in (seed, seed2, blocks, *pending)):
+            raise ValueError("its random numbers are not integers")
         words = Words(seed, seed2)
         words.blocks, words.pending = blocks, pending
         return words
@@ -229,12 +231,15 @@ def _resume(stage: Any) -> None:
 class _Resumed:
     """A stage whose attributes came from a file, so that a flaw in them may show only when it is read."""
 
-    def __init__(self, stage: Any) -> None:
-        self.stage = stage
+    def __init__(self, stage: Any, plan: Plan) -> None:
+        self.stage, self.types = stage, vars(plan).get("output_types")
 
     def __next__(self) -> Any:
         try:
-            return next(self.stage)
+            element = next(self.stage)
+            if self.types and len(element) != len(self.types):
+                raise ValueError(f"an element has {len(element)} parts, not {len(self.types)}")
+            return element
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise _misfit(repr(error)) from error
 
@@ -269,7 +274,7 @@ def restore(plan: Plan, saved: np.ndarray) -> Any:
                 raise ValueError(f"it was saved from elements of {saved_types}, but this pipeline has {types}")
         stage = reader.decode(outline["position"])
         for number, words in outline["seeds"].items():
-            reader.plans[int(number)].seeds.words = reader.decode(words)
-        return _Resumed(stage)
+            reader.plans[int(number)].seeds.words = reader.read_words(*words[1:])
+        return stage if Mode.debug else _Resumed(stage, plan)  # In debug mode the errors may be the user's own.
     except (ArithmeticError, AttributeError, DecodeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise _misfit(error) from None

@@ -131,7 +131,7 @@ class SimpleClusterResolver(ClusterResolver):
 def _tf_config() -> dict[str, Any]:
     text = os.environ.get("TF_CONFIG") or "{}"
     try:
-        config = json.loads(text)
+        config = json.loads(text.removeprefix("\ufeff"))
     except ValueError as error:
         raise ValueError(f"TF_CONFIG is not JSON ({error}): {text:.200}") from None
     if not isinstance(config, dict) or not all(isinstance(config.get(key, {}), dict) for key in ("cluster", "task")):

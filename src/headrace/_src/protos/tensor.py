@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -15,6 +16,7 @@ from headrace._src.protos.schema import Enum, define, lookup
 _DTYPES = """INVALID FLOAT DOUBLE INT32 UINT8 INT16 INT8 STRING COMPLEX64 INT64 BOOL QINT8 QUINT8 QINT32 BFLOAT16
     QINT16 QUINT16 UINT16 COMPLEX128 HALF RESOURCE VARIANT UINT32 UINT64 FLOAT8_E5M2 FLOAT8_E4M3FN FLOAT8_E4M3FNUZ
     FLOAT8_E4M3B11FNUZ FLOAT8_E5M2FNUZ INT4 UINT4 INT2 UINT2 FLOAT4_E2M1FN"""
+MAX_TENSOR_BYTES = 1 << 31  # No message is larger, so only a tensor whose last value repeats can claim more.
 _PLAIN = [f"DT_{name}={number}" for number, name in enumerate(_DTYPES.split())]
 _REFERENCES = [f"DT_{name}_REF={100 + number}" for number, name in enumerate(_DTYPES.split()) if number]
 
@@ -74,6 +76,11 @@ def array_to_proto(array: np.ndarray, dtype: DType, shape: Shape = None, listed:
     return proto
 
 
+def check_size(shape: Any, dtype: DType) -> None:
+    if math.prod(shape) * np.dtype(dtype.numpy).itemsize > MAX_TENSOR_BYTES:
+        raise ValueError(f"A TensorProto of shape {list(shape)} is over the limit of {MAX_TENSOR_BYTES} bytes.")
+
+
 def array_from_proto(proto: Any) -> np.ndarray:
     """Returns a new array. Raises ValueError if the values do not fit the shape."""
     dtype = dtypes.as_dtype(proto.dtype)
@@ -82,11 +89,14 @@ def array_from_proto(proto: Any) -> np.ndarray:
         raise TypeError(f"A TensorProto of dtype {dtype.name} has no NumPy form.")
     if shape is None or None in shape:
         raise ValueError("A TensorProto's shape must be fully defined.")
+    check_size(shape, dtype)
     if dtype is dtypes.string:
         if proto.tensor_content:
             return np.array(_unpack_strings(proto.tensor_content, math.prod(shape)), object).reshape(shape)
         values = np.array(list(proto.string_val), object)
     elif content := proto.tensor_content:
+        if dtype is dtypes.bool:  # Compiled code relies on a true byte being 1.
+            return np.frombuffer(content, np.uint8).reshape(shape).astype(bool)
         return np.frombuffer(content, dtype.numpy).reshape(shape).copy()
     elif dtype.is_floating and dtype.size == 1:
         values = np.frombuffer(proto.float8_val, dtype.numpy)
@@ -107,10 +117,12 @@ def _unpack_strings(content: bytes, count: int) -> list[bytes]:
     for _ in range(count):
         length = shift = 0
         while not shift or content[position - 1] & 128:
+            if position == len(content) or shift > 63:
+                raise ValueError("The strings of a TensorProto do not match their lengths.")
             length |= (content[position] & 127) << shift
             position, shift = position + 1, shift + 7
         lengths.append(length)
-    ends = np.cumsum([position, *lengths]).tolist()
+    ends = list(itertools.accumulate(lengths, initial=position))
     if ends[-1] != len(content):
         raise ValueError("The strings of a TensorProto do not match their lengths.")
     return [content[start:end] for start, end in zip(ends, ends[1:])]

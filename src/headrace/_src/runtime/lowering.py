@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace._src.compiler.expand import EXPAND
 from headrace._src.core.cell import Cell
-from headrace._src.core.operation import as_array, group
+from headrace._src.core.operation import as_array, group, wanted_scalar
 from headrace._src.prims.ir import Array, Trace, Value, lower
 from headrace._src.runtime import control
 from headrace._src.runtime.interpreter import Step, schedule_of
@@ -65,6 +65,10 @@ class Lowering(Trace):
                 results = [results] if op.definition.single else results
             else:
                 results = step.run(arguments)
+        except TypeError as error:
+            if not wanted_scalar(error):
+                raise
+            raise ValueError(str(error)) from error  # Bad input, which the interpreter will explain.
         finally:
             self.origin = outer
         return [lower(as_array(result)) for result in results]

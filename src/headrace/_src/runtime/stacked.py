@@ -89,6 +89,8 @@ def _corner(index: Array, rows: Array) -> list[Array]:
 
 
 def _given(shape: Array) -> Shape:
+    if shape.ndim > 1:
+        raise ValueError(f"An element shape must be a scalar or a vector, but has the shape {list(shape.shape)}")
     sizes = shape.tolist()
     return tuple(None if size < 0 else size for size in sizes) if shape.ndim else None
 

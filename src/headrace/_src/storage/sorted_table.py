@@ -13,6 +13,7 @@ MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER = 48
 _BLOCK = 1 << 18
 _RESTART_EVERY = 16
+_MOST_SHARING = 64  # Keys are written whole at every restart, so real ones come to at most 16 times their block.
 _SNAPPY = 1  # The type of a compressed block. Early versions of TensorFlow wrote these.
 _WORD = struct.Struct("<I")
 
@@ -72,13 +73,14 @@ def _decode_block(block: bytes) -> Iterator[tuple[bytes, bytes]]:
     end = len(block) - _WORD.size * (1 + int.from_bytes(block[-4:], "little"))
     if end < 0:
         raise IndexError(end)
-    key, position = b"", 0
+    key, position, allowance = b"", 0, _MOST_SHARING * len(block)
     while position < end:
         shared, position = read_varint(block, position)
         fresh, position = read_varint(block, position)
         size, position = read_varint(block, position)
         start, position = position + fresh, position + fresh + size
-        if shared > len(key) or position > end:
+        allowance -= shared
+        if shared > len(key) or position > end or allowance < 0:
             raise IndexError(position)
         key = key[:shared] + block[start - fresh : start]
         yield key, block[start:position]
@@ -135,10 +137,13 @@ def read_table(path: str) -> Iterator[tuple[bytes, bytes]]:
             )
         try:
             start = read_varint(footer, read_varint(footer, 0)[1])[1]
-            last = None
+            last, offset = None, -1
             for _, handle in _decode_block(_read_block(file, path, footer[start:], length)):
+                previous, offset = offset, read_varint(handle, 0)[0]
+                if offset <= previous:
+                    raise IndexError(offset)
                 for key, value in _decode_block(_read_block(file, path, handle, length)):
-                    if last is not None and key <= last:  # This also ends an index that repeats a block.
+                    if last is not None and key <= last:
                         raise IndexError(key)
                     last = key
                     yield key, value

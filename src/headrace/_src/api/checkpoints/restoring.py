@@ -145,7 +145,19 @@ class _Restore(LoadStatus):
         else:
             with init_scope():
                 if variable is None or variable._distribute_strategy or not self._swap(variable, keys.get(VALUE, "")):
-                    target._restore_from_tensors(self._tensors(keys))
+                    self._hand_over(target, keys)
+
+    def _hand_over(self, target: Any, keys: dict[str, str]) -> None:
+        place, tensors = f"{_some(list(keys.values()))} in {self._reader.prefix}", self._tensors(keys)
+        try:
+            target._restore_from_tensors(tensors)
+        except KeyError as error:
+            raise errors.NotFoundError.of(
+                f"A {type(target).__name__} needs the value {error}, but has {place}"
+            ) from error
+        except errors.OpError as error:
+            error.message += f"\nWhile restoring {place}"
+            raise
 
     def _tensors(self, keys: dict[str, str]) -> dict[str, Any]:
         return {name: EagerTensor(self._reader.read(key), self._reader.dtypes[key]) for name, key in keys.items()}

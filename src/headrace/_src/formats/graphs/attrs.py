@@ -9,12 +9,12 @@ import numpy as np
 
 from headrace._src.base import dtypes
 from headrace._src.base.dtypes import DType
-from headrace._src.protos.tensor import array_from_proto, array_to_proto, shape_from_proto, shape_to_proto
+from headrace._src.protos.tensor import array_from_proto, array_to_proto, check_size, shape_from_proto, shape_to_proto
 
-MAX_CONSTANT_BYTES = 1 << 31  # No message is larger, so only a constant whose last value repeats can claim more.
 _REPEATED = 1 << 20  # A constant with this many copies of one value stores it once.
 _REFERENCE = 100  # What a reference type adds to its element type's number.
 _FIELDS = {"bool": "b", "int": "i", "float": "f", "str": "s", "bytes": "s", "DType": "type", "Shape": "shape"}
+_OTHER_FIELDS = {"Array": "tensor", "Graph": "func"}
 _LISTS = {
     "Bools": "bool",
     "Ints": "int",
@@ -39,8 +39,8 @@ def array_of(proto: Any) -> np.ndarray:
     if not dtype.is_numpy_compatible:
         raise NotImplementedError(f"headrace does not have constants of dtype {dtype.name}")
     size = math.prod(size or 0 for size in shape or ())
-    if size * dtype.size > MAX_CONSTANT_BYTES:
-        raise ValueError(f"A constant of shape {shape} is over the limit of {MAX_CONSTANT_BYTES} bytes.")
+    if size:
+        check_size(shape or (), dtype)
     if size >= _REPEATED and not proto.tensor_content:
         listed = [values for field, values in proto.ListFields() if field.name.endswith("_val")]
         if sum(map(len, listed)) <= 1:
@@ -48,13 +48,23 @@ def array_of(proto: Any) -> np.ndarray:
             one.CopyFrom(proto)
             one.ClearField("tensor_shape")
             return np.broadcast_to(array_from_proto(one), shape)  # type: ignore[arg-type]
-    try:
-        return array_from_proto(proto)
-    except IndexError:
-        raise ValueError("The strings of a TensorProto do not match their lengths.") from None
+    return array_from_proto(proto)
 
 
 _DECODERS: dict[str, Any] = {"type": dtype_of, "shape": shape_from_proto, "tensor": array_of, "func": lambda f: f.name}
+
+
+def check_kind(node: str, name: str, value: Any, kind: str) -> None:
+    """Raises ValueError unless the AttrValue holds what the annotation `kind` stands for."""
+    found, wanted = value.WhichOneof("value"), _FIELDS.get(_LISTS.get(kind, kind)) or _OTHER_FIELDS.get(kind)
+    if wanted is None or found == "placeholder":
+        return
+    if kind in _LISTS:
+        fits = found in (None, "list") and all(field.name == wanted for field, _ in value.list.ListFields())
+    else:
+        fits = found == wanted
+    if not fits:
+        raise ValueError(f"Node {node!r}: the attr {name!r} must be of type {type_name(kind)}.")
 
 
 def decode(value: Any) -> Any:

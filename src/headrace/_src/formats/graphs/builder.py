@@ -15,7 +15,7 @@ from headrace._src.core.registry import OpDef, raw
 from headrace._src.core.replay import replay
 from headrace._src.core.state import state
 from headrace._src.formats.graphs import unavailable
-from headrace._src.formats.graphs.attrs import decode, dtype_of
+from headrace._src.formats.graphs.attrs import check_kind, decode, dtype_of
 from headrace._src.formats.graphs.library import Library, find_op, length_of
 from headrace._src.formats.graphs.nodes import Edge, Node
 from headrace._src.ops.zeros import zero_gradient
@@ -103,7 +103,8 @@ class Builder:
         except (NotImplementedError, *_BAD_NODE) as error:
             missing = isinstance(error, NotImplementedError) or "not one of the allowed types" in str(error)
             if not missing and (self.keeps_names or ":" in node.name):
-                raise ValueError(f"Node {node.name!r} ({node.op}): {error}") from None
+                problem = str(error).removeprefix(f"Node {node.name!r}: ")
+                raise ValueError(f"Node {node.name!r} ({node.op}): {problem}") from None
             later = (NotImplementedError if missing else ValueError)(str(error).partition(" [Op:")[0])
             made = unavailable.stand_in(node, self.library, list(map(self.read, inputs)), later, self.name(node))
         if isinstance(made, Operation):
@@ -235,6 +236,8 @@ def prepare(definition: OpDef, node: Node, given: int, changed: dict[str, Any]) 
     stored = {name: value for name, value in node.attr.items() if not name.startswith("_")}
     arguments = definition.inputs
     lengths = [length_of(argument, node) for argument in arguments] if definition.has_lists else [1] * len(arguments)
+    for argument in definition.outputs:
+        length_of(argument, node)  # It raises if there are too many.
     lists = [place for place, argument in enumerate(arguments) if argument.count is not None]
     if len(lists) == 1 and given >= len(arguments) - 1:
         lengths[lists[0]] = given - len(arguments) + 1
@@ -247,6 +250,8 @@ def prepare(definition: OpDef, node: Node, given: int, changed: dict[str, Any]) 
     attrs = {}
     for attr in definition.attrs:
         value = stored.pop(attr.name, None)
+        if value is not None and attr.name not in changed:
+            check_kind(node.name, attr.name, value, attr.kind)
         attrs[attr.name] = attr.normalize(changed.get(attr.name, None if value is None else decode(value)))
         if attr.kind == "Shape" and value is not None and value.shape.unknown_rank:
             attrs[attr.name] = None

@@ -5,11 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from headrace._src.formats.graphs.attrs import decode
+from headrace._src.formats.graphs.attrs import check_kind, decode
 
 Edge = tuple[str, int]  # A node's name, and the place of one of its outputs.
 MAX_OUTPUTS = 1 << 16
 BACK_EDGES = ("NextIteration", "RefNextIteration")
+# Attrs that are read with no definition of their op at hand, and have one kind wherever they occur.
+_KINDS = {
+    **dict.fromkeys(("shape", "element_shape", "element_shape_except0"), "Shape"),
+    **dict.fromkeys(("_output_shapes", "output_shapes", "dense_shapes"), "Shapes"),
+    **dict.fromkeys(("frame_name", "shared_name", "container", "_gradient_op_type"), "bytes"),
+    **dict.fromkeys(("dtype", "element_dtype"), "DType"),
+    **dict.fromkeys(("parallel_iterations", "batch_dims", "Nsparse", "Ndense"), "int"),
+}
 
 
 class Node:
@@ -26,12 +34,16 @@ class Node:
         self.ports: dict[str, int] = {}  # In a function, the place of each output that is used, by its spelling.
 
     def get(self, name: str, default: Any = None) -> Any:
-        return decode(self.attr[name]) if name in self.attr else default
+        if name not in self.attr:
+            return default
+        if name in _KINDS:
+            check_kind(self.name, name, self.attr[name], _KINDS[name])
+        return decode(self.attr[name])
 
     def need(self, name: str) -> Any:
         if name not in self.attr:
             raise ValueError(f"The attr {name!r} is missing.")
-        return decode(self.attr[name])
+        return self.get(name)
 
     def sources(self, fed: Container[Edge] = ()) -> Iterator[str]:
         """The nodes that must run first."""

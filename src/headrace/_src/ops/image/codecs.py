@@ -98,7 +98,7 @@ def _plain_jpeg(contents: bytes, channels: int, ratio: int, fancy: bool, accurat
 
 
 def _any_format(contents: bytes, channels: int, frames: bool, ratio: int, fancy: bool) -> np.ndarray:
-    from PIL import ImageSequence
+    from PIL import Image, ImageSequence
 
     with _opened(contents) as image:
         if image.format in ("JPEG", "MPO"):
@@ -111,6 +111,9 @@ def _any_format(contents: bytes, channels: int, frames: bool, ratio: int, fancy:
         elif image.format in ("GIF", "WEBP"):
             mode = "RGBA" if image.format == "WEBP" and image.has_transparency_data else "RGB"
             if frames:
+                count, most = image.n_frames, 2 * (Image.MAX_IMAGE_PIXELS or np.inf)  # Pillow limits only each frame.
+                if count * image.width * image.height > most:
+                    raise ValueError(f"{count} frames of size {image.size} are over the limit of {most} pixels")
                 pixels = np.stack([np.asarray(frame.convert(mode)) for frame in ImageSequence.Iterator(image)])
             else:
                 pixels = np.asarray(image.convert(mode))

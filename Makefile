@@ -13,7 +13,7 @@ JAX_PYTHON ?= .venv/jax/bin/python
 TORCH_PYTHON ?= .venv/torch/bin/python
 PEERS := $(foreach name,tf tf-xla tflite,$(name)=$(HEADRACE_TENSORFLOW_PYTHON)) jax=$(JAX_PYTHON) torch=$(TORCH_PYTHON)
 
-.PHONY: bench clients compare coverage demo gpu system-packages test lint xla
+.PHONY: bench clients compare coverage demo endurance fuzz gpu system-packages test lint xla
 
 demo: .venv/base
 	$(BIN)/headrace run examples/char_transformer.py
@@ -50,6 +50,12 @@ compare: .venv/test $(TENSORFLOW_READY)
 gpu:
 	HEADRACE_CONFIG=cuda $(PYTHON) -m pytest -q -n auto --maxprocesses 12 tests/xla tests/gpu
 	HEADRACE_CONFIG=cuda $(PYTHON) benchmarks/accelerator.py
+
+fuzz: .venv/test
+	$(BIN)/python -m tests.fuzz --seconds 30
+
+endurance: .venv/test
+	$(BIN)/python benchmarks/endurance.py
 
 coverage: .venv/base $(TENSORFLOW_READY)
 	$(BIN)/python -m tools.namespace_table $(HEADRACE_TENSORFLOW_PYTHON)

@@ -34,6 +34,11 @@ _NAMES: dict[str, dict[str, str]] = {
     "python.compiler.xla.experimental.xla_sharding": {},
     "lite.python.convert": {"ConverterError": "_src.lite.converter.graph:ConverterError"},
     "lite.python.convert_phase": {"ConverterError": "_src.lite.converter.graph:ConverterError"},
+    "lite.python.interpreter": {
+        "Interpreter": "lite:Interpreter",
+        "OpResolverType": "lite.experimental:OpResolverType",
+        "load_delegate": "lite.experimental:load_delegate",
+    },
     "lite.python.lite": {"TFLiteConverterV2": "lite:TFLiteConverter"},
     "python.data.ops.dataset_ops": {"DatasetV2": "data:Dataset"},
     "python.debug.lib.debug_events_monitors": {"*": "_src.debugger.dumps.monitors"},

@@ -24,10 +24,8 @@ tf.saved_model.save(model, "model")
 print([model.double(tf.ones(4)) for _ in range(4)][-1])
 """
 _XLA = "print(tf.function(tf.tanh, jit_compile=True).experimental_get_compiler_ir(tf.ones(1))())"
-_EXTRAS = {  # A program that needs each, and a word that it prints.
-    "keras": ("m = tf.keras.Sequential([tf.keras.layers.Dense(1)]); m.compile('sgd', 'mse'); m.fit(*tf.ones([2, 4, 1]))", "loss"),
-    "xla": (_XLA, "tanh"),
-}  # fmt: skip
+_KERAS = "m = tf.keras.Sequential([tf.keras.layers.Dense(1)]); m.compile('sgd', 'mse'); m.fit(*tf.ones([2, 4, 1]))"
+_EXTRAS = {"keras": (_KERAS, "loss"), "xla": (_XLA, "tanh")}  # A program that needs each, and a word that it prints.
 _RESOLVED_ONLY = ("cuda", "rocm", "tpu")  # Each takes gigabytes, and hardware.
 
 

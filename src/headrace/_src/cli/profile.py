@@ -42,6 +42,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         parser.error(f"the report would overwrite a program: {given.output!r}")
     try:
         options.take([f"--config={x}" for x in given.config] + [f"--per-op={x}" for x in given.per_op])
+        options.check()
     except ValueError as error:
         parser.error(str(error))
     return given

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from headrace._src.backends.cpu import timing
+from headrace._src.backends.cpu import support, timing
 from headrace._src.backends.cpu.program import Program
 from headrace._src.backends.cpu.target import host
 from headrace._src.base.source import Frame
@@ -54,7 +54,8 @@ class KernelTimer:
     """Makes a timed copy of a program for each thread and caller."""
 
     def __init__(self) -> None:
-        timing.library(host().threads)  # So that the first step does not wait for it.
+        if support.can_compile():
+            timing.library(host().threads)  # So that the first step does not wait for it.
         self.log = timing.Log(MOST_EVENTS)
         self.untimed = 0
         self._uses: dict[tuple[weakref.ref[Program], Line, Op], _Use] = {}

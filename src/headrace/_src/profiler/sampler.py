@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import collections
+import ctypes
 import mmap
-import resource
 import sys
 import threading
 
@@ -18,7 +18,13 @@ _SWITCH_SECONDS = traceme.BRIEF / 1e9
 
 
 def _resident_bytes() -> int:
+    if sys.platform == "win32":
+        counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS, whose third word is the working set.
+        ctypes.windll.kernel32.K32GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, ctypes.sizeof(counters))
+        return counters[2]
     if sys.platform != "linux":
+        import resource
+
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # The most so far: macOS tells no more.
     with open("/proc/self/statm", "rb", buffering=0) as file:
         return int(file.read(128).split()[1]) * mmap.PAGESIZE

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import collections
-import os
 import threading
 import time
 from typing import Any, NamedTuple
 
-from headrace._src.base import errors, traceme
+from headrace._src.base import errors, forks, traceme
 
 _starting = threading.RLock()
 _active: Session | None = None
@@ -120,4 +119,4 @@ def _after_fork() -> None:
         _active._detach()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+forks.register(in_child=_after_fork)

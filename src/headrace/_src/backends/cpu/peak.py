@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import time
+import timeit
 from typing import NamedTuple
 
 import numpy as np
 
-from headrace._src.backends.cpu import driver, jit
+from headrace._src.backends.cpu import driver, jit, support
 from headrace._src.backends.cpu.target import Target, host
 from headrace._src.base.memory import address, aligned_bytes
 
@@ -94,6 +95,17 @@ def _measure(target: Target) -> Peak:
     return Peak(flops, tuple(bandwidths), target.threads)
 
 
+@functools.cache
+def _measure_numpy() -> Peak:
+    """Where nothing can be compiled, NumPy's best is the most that an op can reach."""
+
+    def best(function: np.ufunc, data: np.ndarray) -> float:
+        return min(timeit.repeat(functools.partial(function, data, data, np.empty_like(data)), number=1, repeat=5))
+
+    bandwidths = tuple((size, 2 * size / best(np.add, np.ones(size // 4, np.float32))) for size in _SIZES)
+    return Peak(2 * 1024**3 / best(np.matmul, np.ones((1024, 1024), np.float32)), bandwidths, host().threads)
+
+
 def measure() -> Peak:
     """Takes about half a second, once in a process."""
-    return _measure(host())
+    return _measure(host()) if support.can_compile() else _measure_numpy()

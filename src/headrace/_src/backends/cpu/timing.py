@@ -23,14 +23,14 @@ from headrace._src.base.memory import address, aligned_bytes
 
 _HEAD = 6  # The words of an instruction before its operands.
 _LINE = 16  # Words that keep what one thread writes apart from the next one's.
-_CLOCK = getattr(time, "CLOCK_UPTIME_RAW", time.CLOCK_MONOTONIC)  # That of `perf_counter`, on macOS and elsewhere.
 _STAMP_CYCLES = 100
 
 
 @functools.cache
 def library(threads: int) -> jit.Library:
     template = string.Template(Path(__file__).with_suffix(".ll").read_text(encoding="utf-8"))
-    text = template.substitute(CLOCK=_CLOCK, THREADS=threads, LINE=_LINE, OWNERS=_LINE * threads)
+    clock = getattr(time, "CLOCK_UPTIME_RAW", time.CLOCK_MONOTONIC)  # That of `perf_counter`, on macOS and elsewhere.
+    text = template.substitute(CLOCK=clock, THREADS=threads, LINE=_LINE, OWNERS=_LINE * threads)
     with jit.batch(host(), ("mark", "task", "stamp")) as load:
         loaded = load(text, lambda: (text, None))
     jit.keep_forever(loaded)

@@ -1,5 +1,6 @@
 """What a long-running server meets: threads, forks, Ctrl-C, exit, memory that runs out, and very large graphs."""
 
+import collections
 import contextlib
 import faulthandler
 import gc
@@ -308,11 +309,12 @@ def test_ctrl_c_ends_a_native_loop_and_leaves_its_variables_usable():
 def test_a_long_program_without_a_loop_returns_to_python_on_the_way(monkeypatch):
     returns, carry_on = [], program.Program._carry_on
     monkeypatch.setattr(settings, "tier", "native")
+    monkeypatch.setattr(settings, "threads", 1)
     monkeypatch.setattr(assembler, "_STRETCH_CYCLES", 1_000_000)
     monkeypatch.setattr(program.Program, "_carry_on", lambda *given: (returns.append(1), carry_on(*given)))
 
     def power(x):
-        for _ in range(60):
+        for _ in range(120):
             x = x @ x
         return x
 
@@ -491,3 +493,64 @@ def test_a_product_in_blocks_is_the_whole_product(shapes, monkeypatch):
     monkeypatch.setattr(settings, "tier", "interpreter")
     a, b = (np.random.default_rng(0).integers(-9, 9, shape).astype(np.float32) for shape in shapes)
     np.testing.assert_array_equal(tf.matmul(a, b), a @ b)
+
+
+# Scale
+
+
+def test_a_function_keeps_its_newest_graphs_and_those_that_recur(monkeypatch):
+    monkeypatch.setattr("headrace._src.tracing.function._MAX_PASSING", 4)
+    total = tf.function(tf.reduce_sum)
+    asked_for = total.get_concrete_function(tf.ones([99]))
+    for traces, kept in [(13, 5), (21, 13), (21, 13)]:
+        assert [int(total(tf.ones([size]))) for size in range(12)] == list(range(12))
+        assert (total.experimental_get_tracing_count(), len(total._list_all_concrete_functions())) == (traces, kept)
+    assert total.get_concrete_function(tf.ones([99])) is asked_for
+
+
+def test_linkers_go_with_their_last_library(monkeypatch):
+    monkeypatch.setattr(settings, "tier", "native")
+    monkeypatch.setattr(jit, "_LIBRARIES_PER_LINKER", 1)
+    monkeypatch.setattr(jit, "_recent", collections.deque(maxlen=0))
+    linkers, find = [], jit._linker
+    monkeypatch.setattr(jit, "_linker", lambda *key: (linkers.append(weakref.ref(find(*key))), find(*key))[1])
+    first, second = (tf.function(lambda x: x * 3 + 7) for _ in range(2))
+    first(tf.ones([1237]))
+    linker = linkers[-1]
+    second(tf.ones([1239]))
+    gc.collect()
+    assert set(first(tf.ones([1237])).numpy()) == {10} and linker()
+    del first
+    gc.collect()
+    assert linker() is None
+
+
+def test_a_chain_deeper_than_pythons_stack_is_differentiated_compiled_saved_and_run_in_a_session(tmp_path, monkeypatch):
+    def slope(x):
+        with tf.GradientTape() as tape:
+            tape.watch(y := x)
+            for _ in range(1200):
+                y = y * x
+        return tape.gradient(y, x)
+
+    module, x = tf.Module(), tf.constant(1.0)
+    module.slope = tf.function(slope, autograph=False)
+    function = module.slope.get_concrete_function(x)
+    tf.saved_model.save(module, str(tmp_path), signatures={})
+    assert slope(x) == tf.saved_model.load(str(tmp_path)).slope(x) == 1201
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        tf.import_graph_def(function.graph.as_graph_def(), name="")
+        assert session.run(function.outputs[0].name, {"x:0": 1}) == 1201
+        given = session.graph.get_tensor_by_name("x:0")
+        count = len(given.consumers())
+        assert tf.negative(given).op is given.consumers()[count]
+    monkeypatch.setattr(settings, "tier", "native")
+    assert function(x) == 1201
+
+
+def test_sizes_past_int32_need_int64():
+    x = tf.broadcast_to(np.uint8(1), tf.constant([2**31 + 5], tf.int64))
+    assert tf.size(x, tf.int64) == tf.shape(x, tf.int64)[0] == 2**31 + 5 and x[2**31 :].shape == [5]
+    for measure in (tf.size, tf.shape, tf.function(tf.size)):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="int64"):
+            measure(x)

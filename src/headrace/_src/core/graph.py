@@ -99,6 +99,7 @@ class Graph:
     building_function = False
     process_default: Graph
     finalized = False
+    _consumers: tuple[int, dict[int, list[Operation]]] = (0, {})  # By tensor, as of a version.
     device_name = ""  # What the enclosing `tf.device` contexts name.
     gradient_overrides: dict[str, Callable[..., Any]] = {}
     outer_graph: Graph | None = None
@@ -117,6 +118,7 @@ class Graph:
         self._unfetchable: set[Operation] = set()
 
     def as_default(self) -> contextlib.AbstractContextManager[Any]:
+        """Returns a context in which new ops go into this graph."""
         return building(self)
 
     def unique_name(self, name: str, mark_as_used: bool = True) -> str:
@@ -162,14 +164,27 @@ class Graph:
         return hooks.graph_def(self, from_version, add_shapes)
 
     def get_operations(self) -> list[Operation]:
+        """The graph's ops, in the order in which they were made."""
         return list(self.operations)
 
+    def consumers_of(self, tensor: SymbolicTensor) -> list[Operation]:
+        version, by_input = self._consumers
+        if version != self.version:
+            by_input = {}
+            for op in self.operations:
+                for key in set(map(id, op.inputs)):
+                    by_input.setdefault(key, []).append(op)
+            self._consumers = self.version, by_input
+        return list(by_input.get(id(tensor), ()))
+
     def get_operation_by_name(self, name: str) -> Operation:
+        """Returns the op of this name, or raises KeyError."""
         if name not in self._by_name:
             raise KeyError(f"The name {name!r} refers to an Operation not in the graph.")
         return self._by_name[name]
 
     def get_tensor_by_name(self, name: str) -> SymbolicTensor:
+        """Returns the tensor with a name such as `op:0`, or raises KeyError."""
         op_name, _, index = name.rpartition(":")
         if not index.isdigit():
             raise ValueError(f"The name {name!r} is not of the form <op name>:<output index>.")
@@ -234,6 +249,7 @@ class Graph:
         return [x for x in items if scope is None or hasattr(x, "name") and re.match(scope, x.name)]
 
     def add_to_collection(self, name: Any, value: Any) -> None:
+        """Appends `value` to the graph's list of this name."""
         self._check_open()
         self.get_collection_ref(name).append(value)
 

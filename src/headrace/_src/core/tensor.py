@@ -69,14 +69,17 @@ class Tensor(Operators, TensorLike):
 
     @property
     def shape(self) -> TensorShape:
+        """What is known of the shape now. In a traced function, `tf.shape` gives the sizes that are not."""
         return TensorShape._of(self._dims)
 
     @property
     def ndim(self) -> Any:
+        """The rank, or None if it is unknown."""
         dims = self._dims
         return None if dims is None else len(dims)
 
     def get_shape(self) -> TensorShape:
+        """Returns `shape`."""
         return self.shape
 
     def set_shape(self, shape: Any) -> None:

@@ -17,6 +17,7 @@ from headrace._src.core.operation import Record, as_array
 from headrace._src.prims.ir import NotStatic, Trace, lift
 
 _LARGE = 1 << 16  # Elements, in and out. Below this NumPy is done before threads would have started.
+_SHARED_PRODUCT = 1 << 19  # Multiplications that are worth several threads, which NumPy is not given.
 _CALLS_TO_COMPILE_LARGE, _CALLS_TO_STRAIGHTEN, _CALLS_TO_COMPILE_SMALL = 3, 16, 256
 _VIEWS = {"const", "reshape", "slice", "broadcast"}  # NumPy makes these without touching the data.
 _EXACT = _VIEWS | {
@@ -78,6 +79,10 @@ class _Warming:
         plain = all(x.size and x.dtype.kind in "fiub" for x in values)
         if plain and self.single and len(arrays) <= 8 and prims <= _EXACT and prims - _VIEWS:
             self.after(_CALLS_TO_COMPILE_SMALL, lambda _: self._compile_small(block, run))
+        elif any(
+            x.prim == "dot" and x.size * x.operands[0].size * x.operands[1].size >= _SHARED_PRODUCT**2 for x in values
+        ):
+            self.after(_CALLS_TO_COMPILE_SMALL, self.compile_large)
 
     def _compile_small(self, block: Any, general: Callable[..., Any]) -> None:
         if not can_compile():

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._src.base import errors
+from headrace._src.base import errors, forks
 from headrace._src.base.config import settings
 from headrace._src.base.resident import Resident, fetch
 from headrace._src.core import placement
@@ -78,7 +78,7 @@ class Region:
         self.variants: dict[Any, Native | None] = {}
         self._static: set[int] = set()
         self._calls: dict[Any, int] = {}
-        self._compiled = 0
+        self._compiled, self._compiling = 0, forks.lock()
         while True:
             try:
                 lowered = self._lower(values)
@@ -176,7 +176,7 @@ class Region:
             pending += [x for x in node.operands if x not in seen]
             seen.update(node.operands)
         needed = {slots[node] for node in seen if node in slots} - self._static
-        self._static |= needed
+        self._static = self._static | needed  # Another thread may be going through the old one.
         return bool(needed)
 
     @property
@@ -202,7 +202,11 @@ class Region:
         needed = (CALLS_TO_COMPILE - self._heavy) << self._compiled // (MAX_VARIANTS // 2)
         if settings.tier != "native" and calls < needed and not self.place.platform:
             return None
-        static, inputs, outputs = set(self._static), self.inputs, self.outputs
+        with self._compiling:
+            return self.variants[key] if key in self.variants else self._add_variant(key, values)
+
+    def _add_variant(self, key: Any, values: Sequence[Any]) -> Native | None:
+        static, inputs, outputs = self._static, self.inputs, self.outputs
         try:
             lowered = self._lower(values)
         except (_Stop, *_BAD_INPUT):
@@ -219,7 +223,8 @@ class Region:
         native = None
         if not self._light or self.variants:
             key = self._key(values)
-            native = self.variants[key] if key in self.variants else self._variant(key, values)
+            if (native := self.variants.get(key)) is None and key not in self.variants:
+                native = self._variant(key, values)
         if native is None:
             interpret(self.steps, values)
             return None

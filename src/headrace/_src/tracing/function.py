@@ -22,9 +22,10 @@ from headrace._src.tracing.concrete import ConcreteFunction
 from headrace._src.tracing.retracing import TraceNote, note_trace
 from headrace._src.tracing.signature import FunctionType, Signature, check_input_signature
 from headrace._src.tracing.trace import trace
-from headrace._src.tracing.trace_types import Container, Identity, leaves, summarize, type_of
+from headrace._src.tracing.trace_types import Container, Identity, is_exact, leaves, summarize, type_of
 
 _MAX_SHORTCUTS = 1024
+_MAX_PASSING = 256
 _TRACES_TO_WARN = 20
 _TRACES_NOTED = 64
 _run_eagerly = False
@@ -60,10 +61,17 @@ def _warn_of_retracing(name: str, note: TraceNote) -> None:
 
 
 class _Traces:
-    """The graphs of one function, or of one method of one object."""
+    """The graphs of one function, or of one method of one object.
+
+    So that endless new shapes do not fill memory, only the newest graphs that calls asked for are kept. A type that
+    comes back after it was dropped is kept for good, so none is traced more than twice.
+    """
 
     def __init__(self) -> None:
         self.by_type: dict[Container, ConcreteFunction] = {}
+        self.general: dict[Container, None] = {}  # The types that others may be subtypes of.
+        self.passing: dict[Container, None] = {}  # Those that may be dropped, oldest first.
+        self.dropped: set[int] = set()  # Their hashes.
         self.shortcuts: dict[tuple[Any, ...], tuple[ConcreteFunction, list[int] | None]] = {}
         self.watches: dict[Container, list[weakref.ref[Any]]] = {}
         self.lock = forks.lock()
@@ -85,9 +93,9 @@ class _Traces:
         """Returns the most specific graph that can take these types."""
         found = self.by_type.get(kinds)
         if found is None:
-            for other, concrete in list(self.by_type.items()):
+            for other in list(self.general if is_exact(kinds) else self.by_type):
                 if kinds.is_subtype_of(other) and (found is None or other.is_subtype_of(found._input_type)):
-                    found = concrete
+                    found = self.by_type.get(other, found)
         return found if found is None or found.graph.outer_graph is None or found.graph.reachable else None
 
     def relax(self, kinds: Container) -> Container:
@@ -95,18 +103,29 @@ class _Traces:
             kinds = kinds.most_specific_common_supertype([other]) or kinds
         return kinds
 
-    def add(self, concrete: ConcreteFunction) -> None:
+    def add(self, concrete: ConcreteFunction, for_call: bool = False) -> None:
         kinds, owner = concrete._input_type, weakref.ref(self)
 
         def forget(_: Any) -> None:
             if (traces := owner()) is not None:
-                traces.shortcuts.clear()
-                traces.by_type.pop(kinds, None)
-                traces.watches.pop(kinds, None)
+                traces.drop(kinds)
 
         self.shortcuts.clear()
         self.by_type[kinds] = concrete
         self.watches[kinds] = [weakref.ref(x.target(), forget) for x in leaves(kinds) if isinstance(x, Identity)]
+        if not is_exact(kinds):
+            self.general[kinds] = None
+        elif for_call and hash(kinds) not in self.dropped:
+            self.passing[kinds] = None
+        if len(self.passing) > _MAX_PASSING:
+            oldest = next(iter(self.passing))
+            self.dropped.add(hash(oldest))
+            self.drop(oldest)
+
+    def drop(self, kinds: Container) -> None:
+        self.shortcuts.clear()
+        for each in (self.by_type, self.watches, self.general, self.passing):
+            each.pop(kinds, None)
 
 
 class _Kept:
@@ -231,7 +250,8 @@ class PolymorphicFunction:
             order = [places[id(x)] for x in tensors]
             self._shortcuts[key] = concrete, None if order == list(range(len(given))) else order
 
-    def _concrete(self, kinds: Container, tensors: Sequence[Any] = ()) -> ConcreteFunction:
+    def _concrete(self, kinds: Container, tensors: Sequence[Any] | None = None) -> ConcreteFunction:
+        """`tensors` are given by a call, and not by one who asks for the graph itself."""
         traces = self._traces.here()
         with traces.lock:
             concrete = traces.find(kinds)
@@ -243,11 +263,13 @@ class PolymorphicFunction:
                 for watcher in tuple(watchers):
                     watcher.traced(self, traces.notes[-1])
                 created: list[Any] = []
-                concrete = self._trace(kinds, _refuse_variable if traces.started else created.append, tensors)
+                concrete = self._trace(kinds, _refuse_variable if traces.started else created.append, tensors or ())
                 traces.started = True
                 if created:  # A second trace shows that later calls would not create them again.
-                    concrete = self._trace(kinds, _refuse_variable, tensors)
-                traces.add(concrete)
+                    concrete = self._trace(kinds, _refuse_variable, tensors or ())
+                traces.add(concrete, tensors is not None)
+            elif tensors is None:
+                traces.passing.pop(kinds, None)
             return concrete
 
     def _trace(self, kinds: Container, on_variable: Callable[[Any], None], tensors: Sequence[Any]) -> ConcreteFunction:

@@ -233,6 +233,14 @@ def leaves(kind: Any) -> Iterator[Any]:
         yield kind
 
 
+def is_exact(kind: Any) -> bool:
+    """Whether `kind` leaves nothing open and names nothing, so that no other such type is its subtype."""
+    return all(
+        isinstance(x, _Exact) or type(x) is TensorSpec and x.name is None and x.shape.is_fully_defined()
+        for x in leaves(kind)
+    )
+
+
 def is_variable(value: Any) -> bool:
     return getattr(type(value), "_should_act_as_resource_variable", False)
 

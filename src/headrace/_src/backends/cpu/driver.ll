@@ -6,6 +6,7 @@ declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
+declare i32 @clock_gettime(i32, ptr)
 declare ptr @memchr(ptr, i32, i64)
 declare ptr @memcpy(ptr, ptr, i64)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
@@ -248,13 +249,15 @@ leave:
 define internal i64 @walk(ptr %items, i64 %start) nounwind uwtable {
 entry:
   %arguments = alloca [$MAX_ARGUMENTS x ptr]
+  %deadline = alloca i64
+  store i64 0, ptr %deadline
   %table = call ptr @data(ptr %items, i64 0)
   %pool = call ptr @data(ptr %items, i64 1)
   %scratch = call ptr @data(ptr %items, i64 2)
   br label %fetch
 fetch:
-  %at = phi i64 [%start, %entry], [%after, %serial], [%after, %parallel], [%after, %check], [%after, %test], [%subject, %jumped]
-  %budget = phi i64 [$SLICE, %entry], [%left, %serial], [%left, %parallel], [%left, %check], [%left, %test], [%left, %jumped]
+  %at = phi i64 [%start, %entry], [%after, %serial], [%after, %parallel], [%after, %check], [%after, %test], [%subject, %jumped], [%subject, %look]
+  %budget = phi i64 [$SLICE, %entry], [%left, %serial], [%left, %parallel], [%left, %check], [%left, %test], [%left, %jumped], [$SLICE, %look]
   %words = getelementptr i64, ptr %table, i64 %at
   %head = load [6 x i64], ptr %words
   %code = extractvalue [6 x i64] %head, 0
@@ -322,10 +325,31 @@ test:
 jumped:
   %resume = add i64 %subject, 1
   %fresh = icmp sgt i64 %left, 0
-  br i1 %fresh, label %fetch, label %leave
+  br i1 %fresh, label %fetch, label %look
+look:
+  %late = call i1 @is_late(ptr %deadline)
+  br i1 %late, label %leave, label %fetch
 leave:
-  %status = phi i64 [0, %decode], [%failure, %check], [%resume, %jumped]
+  %status = phi i64 [0, %decode], [%failure, %check], [%resume, %look]
   ret i64 %status
+}
+
+; The first call sets the deadline, so a short program never reads the clock.
+define internal i1 @is_late(ptr %deadline) nounwind {
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 $CLOCK, ptr %time)
+  %parts = load [2 x i64], ptr %time
+  %seconds = extractvalue [2 x i64] %parts, 0
+  %rest = extractvalue [2 x i64] %parts, 1
+  %scaled = mul i64 %seconds, 1000000000
+  %now = add i64 %scaled, %rest
+  %old = load i64, ptr %deadline
+  %unset = icmp eq i64 %old, 0
+  %later = add i64 %now, $PATIENCE
+  %due = select i1 %unset, i64 %later, i64 %old
+  store i64 %due, ptr %deadline
+  %late = icmp sgt i64 %now, %due
+  ret i1 %late
 }
 
 define internal ptr @data(ptr %items, i64 %slot) nounwind {

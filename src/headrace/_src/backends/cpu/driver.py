@@ -11,6 +11,7 @@ import ctypes
 import functools
 import string
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,8 @@ _POOL = {"LINE": 16, "THREADS": 16, "SLEEPERS": 17, "DONE": 32, "MUTEX": 48, "SI
 _POOL["QUEUES"] = 96 + MAX_ARGUMENTS
 _SETTINGS = {
     "SPINS": 20000,  # A few tenths of a millisecond before a worker sleeps.
-    "SLICE": 100_000_000,  # Cycles before a loop returns to Python, which is what lets Ctrl-C in.
+    "SLICE": 300_000,  # Cycles between looks at the clock. An estimate of them can be a hundred times too low.
+    "PATIENCE": 30_000_000,  # Nanoseconds before a loop returns to Python, which is what lets Ctrl-C in.
     "TUPLE_ITEMS": tuple.__basicsize__,
     "ARRAY_DATA": object.__basicsize__,  # An ndarray's first field is its data pointer.
     "ARRAY_FLAGS": object.__basicsize__ + 48,  # Its seventh is its flags; the lowest says it is contiguous.
@@ -63,12 +65,18 @@ define internal void @restore_mode(i32 %mode) nounwind { ret void }
 """
 
 
+def declarations(target: Target) -> str:
+    """LLVM text with `flush_subnormals` and `restore_mode`."""
+    return _X86 if target.is_x86 else _OTHERS
+
+
 def source(target: Target) -> str:
     codes = {"SERIAL": SERIAL, "PARALLEL": PARALLEL, "CHECK": CHECK, "JUMP_UNLESS": JUMP_UNLESS, "JUMP": JUMP}
     return string.Template(Path(__file__).with_suffix(".ll").read_text(encoding="utf-8")).substitute(
         {**codes, **_POOL, **_SETTINGS},
         MAX_ARGUMENTS=MAX_ARGUMENTS,
-        declarations=_X86 if target.is_x86 else _OTHERS,
+        CLOCK=time.CLOCK_MONOTONIC,
+        declarations=declarations(target),
         pause="call void @llvm.x86.sse2.pause()" if target.is_x86 else "",
     )
 

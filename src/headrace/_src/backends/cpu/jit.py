@@ -33,7 +33,7 @@ _lock = threading.RLock()
 _idle_machines: dict[Target, list[Any]] = collections.defaultdict(list)
 _names = itertools.count()
 _loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
-_recent: collections.deque[Library] = collections.deque(maxlen=512)  # Kept though no program uses them.
+_recent: collections.deque[Library] = collections.deque(maxlen=128)  # Kept though no program uses them.
 _llvm_lock = ffi.lib._lock._lock  # Any thread may hold it, to unload a library.
 forks.register(_llvm_lock.acquire, _llvm_lock.release, _llvm_lock.release)
 forks.register(_lock.acquire, _lock.release, _lock.release)

@@ -22,6 +22,7 @@ from headrace._src.prims.random_bits import philox_at
 BLOCKS_PER_SAMPLE = 256  # What a draw reserves, so that rejection sampling never reaches the next draw's bits.
 PHILOX, THREEFRY, AUTO_SELECT = 1, 2, 3
 _CHUNK = 8192
+_MAX_EAGER = 4096  # Streams of eager ops. A server may give each request a seed of its own.
 _LARGEST_SEED = 2**31 - 1
 _DEFAULT_GLOBAL_SEED = 87654321
 _SCRAMBLING_KEY = np.array(0x02461E293EC8F720, np.uint64)
@@ -138,9 +139,10 @@ def set_seed(seed: int | None) -> None:
         state.graph.seed = seed
         return
     _seeds.seed, _seeds.op_seeds = seed, random.Random(seed)
-    _seeds.eager.clear()
-    for stream in list(_seeds.traced):
-        stream.write(stream.start())
+    with UPDATING:
+        _seeds.eager.clear()
+        for stream in _seeds.traced:
+            stream.write(stream.start())
 
 
 def get_seed(op_seed: int | None) -> tuple[Any, Any]:
@@ -168,11 +170,16 @@ def stream_for(name: str) -> Any:
         if state.graph is not None:
             stream = Stream(seed, seed2)
             if stream.seeds:
-                _seeds.traced.add(stream)
+                with UPDATING:
+                    _seeds.traced.add(stream)
             return stream
         if (seed, seed2) == _seeds.single_use:
             return Stream(seed, seed2)
         key = (name, seed, seed2, *attrs.values())
-        return _seeds.eager.get(key) or _seeds.eager.setdefault(key, Stream(seed, seed2))
+        with UPDATING:
+            stream = _seeds.eager[key] = _seeds.eager.pop(key, None) or Stream(seed, seed2)
+            if len(_seeds.eager) > _MAX_EAGER:
+                del _seeds.eager[next(iter(_seeds.eager))]
+        return stream
 
     return make

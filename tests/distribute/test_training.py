@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import headrace as tf
+from headrace._src.core.watching import watching
 from headrace._src.distribute import tpu
+from headrace._src.runtime.numerics import Checker
 
 from .helpers import context, mirrored, parts
 
@@ -98,8 +100,14 @@ def test_an_empty_replica_spreads_no_nan(strategy, keras):
     with strategy.scope():
         model = keras.Sequential([keras.layers.Dense(1, activity_regularizer="l2"), keras.layers.BatchNormalization()])
         model.compile("sgd", "mse")
-    losses = model.fit(X, Y, 32, verbose=0).history["loss"]
+    with watching(Checker()):
+        losses = model.fit(X, Y, 32, verbose=0).history["loss"]
     assert np.isfinite(losses).all() and all(np.isfinite(copies(weight)).all() for weight in model.weights)
+
+
+def test_a_fault_in_a_librarys_step_names_the_line_that_ran_it(strategy, maybe_traced):
+    with watching(Checker()), pytest.raises(tf.errors.InvalidArgumentError, match=r"created at:(.|\n)*strategy.run"):
+        maybe_traced(lambda: strategy.run(tf.math.log, (0.0,)))()
 
 
 def test_a_traced_step_is_one_compiled_region(strategy):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import itertools
 import linecache
 import os
@@ -26,6 +27,8 @@ class Frame(NamedTuple):
 
 
 Stack = tuple[Frame, ...]
+# On a thread that works for another, as a replica's does, the stack of the call that it works for.
+callers = contextvars.ContextVar[Stack]("callers", default=())
 
 
 class GradientStack(tuple[Frame, ...]):
@@ -44,7 +47,7 @@ def capture() -> Stack:
         if not code.co_filename.startswith(PACKAGE):
             frames.append(tuple.__new__(Frame, (code.co_filename, frame.f_lineno, code.co_name)))
         frame = frame.f_back
-    return tuple(frames)
+    return (*frames, *callers.get())
 
 
 def own_frames(stack: Stack) -> list[Frame]:

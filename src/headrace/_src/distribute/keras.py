@@ -61,12 +61,14 @@ def _reduce(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return raw.Sum(loss, 0) if unreduced else loss
 
 
-def _moments(method: Callable[..., Any], layer: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+def _moments(method: Callable[..., Any], layer: Any, inputs: Any, mask: Any) -> Any:
     """Those of a replica's empty batch would be NaN, and spread through the gradients to every weight."""
-    moments = method(layer, inputs, *args, **kwargs)
-    if get_strategy().num_replicas_in_sync == 1 or layer.synchronized:
-        return moments
+    if get_strategy().num_replicas_in_sync == 1 or layer.synchronized or inputs.shape[0]:
+        return method(layer, inputs, mask)
     known, has_rows = (layer.moving_mean, layer.moving_variance), raw.Size(inputs) > 0
+    if mask is None:  # With a row of zeros no NaN is ever made, which would stop a program that checks numerics.
+        inputs = raw.Pad(inputs, [[0, raw.Cast(~has_rows, dtypes.int32)], *[[0, 0]] * (len(inputs.shape) - 1)])
+    moments = method(layer, inputs, mask)
     return tuple(raw.SelectV2(has_rows, x, raw.Cast(moving, x.dtype)) for x, moving in zip(moments, known))
 
 

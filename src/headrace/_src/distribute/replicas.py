@@ -17,7 +17,7 @@ from typing import Any
 from headrace._src.api import distribute
 from headrace._src.api.devices import device
 from headrace._src.api.distribute import ReduceOp, Standing, as_reduce_op, mode, standing
-from headrace._src.base import dtypes, nest
+from headrace._src.base import dtypes, nest, source
 from headrace._src.base.traceme import TraceMe
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.operation import Record
@@ -188,9 +188,9 @@ class _Threaded(ReplicaContext):
         self._go, self._stopped = threading.Semaphore(0), threading.Semaphore(0)
         fields = {name: x.copy() if type(x) is dict else x for name, x in vars(state).items() if name != "quietly"}
         arguments = self._main, fields, _surroundings(), *call
-        self._thread = threading.Thread(
-            target=contextvars.copy_context().run, args=arguments, name=f"replica {index}", daemon=True
-        )
+        context = contextvars.copy_context()
+        context.run(source.callers.set, source.capture())
+        self._thread = threading.Thread(target=context.run, args=arguments, name=f"replica {index}", daemon=True)
 
     def _main(self, fields: dict[str, Any], surroundings: Surroundings, link: Any, *call: Any) -> None:
         try:

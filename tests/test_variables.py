@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import headrace as tf
-from headrace._src.core.cell import UPDATING
+from headrace._src.core.turns import UPDATING
 
 
 def test_a_read_is_a_snapshot():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,6 @@ class Cell(Opaque):
     While primitives are being traced, reads and writes go to the trace instead.
     """
 
-    lock: Any = UPDATING
     is_stream = False
 
     def __init__(self, array: np.ndarray | None, element: DType, declared: Shape, name: str = "") -> None:

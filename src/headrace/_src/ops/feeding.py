@@ -7,9 +7,10 @@ import numpy as np
 from headrace._src.base import errors
 from headrace._src.base.dtypes import INDEX, DType
 from headrace._src.base.tensor_shape import Shape, compatible
-from headrace._src.core.cell import UPDATING, Cell
+from headrace._src.core.cell import Cell
 from headrace._src.core.registry import op
 from headrace._src.core.static import Operand
+from headrace._src.core.turns import UPDATING
 from headrace._src.ops import shapes
 from headrace._src.prims import Array
 

@@ -20,8 +20,9 @@ from headrace._src import prims as p
 from headrace._src.base import errors
 from headrace._src.base.config import settings
 from headrace._src.compiler.simplify import uniform
-from headrace._src.core.cell import UPDATING, Cell
+from headrace._src.core.cell import Cell
 from headrace._src.core.tensor import Opaque
+from headrace._src.core.turns import UPDATING
 from headrace._src.prims.ir import Block, Value, lift
 from headrace._src.runtime import control
 from headrace._src.runtime.debug_build import DebugLowering

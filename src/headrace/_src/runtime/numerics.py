@@ -14,6 +14,7 @@ from headrace._src.base import errors, source
 from headrace._src.base.summaries import is_inexact, non_finite, summarize
 from headrace._src.core.cell import Cell
 from headrace._src.core.operation import Record
+from headrace._src.core.turns import UPDATING
 from headrace._src.core.watching import Watcher, stack_of, start, stop, watchers
 
 # These only move elements or bring them in, so a value that is not finite is none of their making.
@@ -139,7 +140,7 @@ class Checker(Watcher):
             return
         undo, call.undo = call.undo, {}
         for cell, array in undo.items():
-            with cell.lock:
+            with UPDATING:
                 cell.array, cell.shared = array, True
         if undo:
             error.message += "\nThe variables that this call changed have been put back as they were."

@@ -16,7 +16,7 @@ from headrace._src.compiler.expand import EXPAND
 from headrace._src.compiler.prune import prune
 from headrace._src.compiler.simplify import Rules
 from headrace._src.compiler.winograd import WINOGRAD
-from headrace._src.core.cell import UPDATING, Cell
+from headrace._src.core.cell import Cell
 from headrace._src.core.graph import localize
 from headrace._src.core.operation import Operation
 from headrace._src.core.tensor import Opaque
@@ -159,7 +159,7 @@ def _lower(trace: _Freezing, schedule: Schedule, inputs: list[Any]) -> tuple[lis
 
 
 def _state_name(cell: Cell) -> str:
-    return cell.name.removesuffix(":0") or ("variable" if cell.lock is UPDATING else "random_stream")
+    return cell.name.removesuffix(":0") or ("random_stream" if cell.is_stream else "variable")
 
 
 def freeze(model: Model, winograd: bool) -> Frozen:

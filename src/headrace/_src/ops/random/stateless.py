@@ -10,11 +10,12 @@ from headrace._src import prims as p
 from headrace._src.base import dtypes
 from headrace._src.base.dtypes import FLOATS, INDEX, REAL, DType
 from headrace._src.base.tensor_shape import Shape, compatible
-from headrace._src.core.cell import UPDATING, Cell
+from headrace._src.core.cell import Cell
 from headrace._src.core.operation import Record
 from headrace._src.core.registry import op, raw
 from headrace._src.core.static import Operand
 from headrace._src.core.tensor import Tensor
+from headrace._src.core.turns import UPDATING
 from headrace._src.ops import shapes
 from headrace._src.ops.broadcasting import unbroadcast
 from headrace._src.ops.random import sampling, streams

@@ -177,6 +177,20 @@ def test_kernels_in_native_loops_and_branches_are_counted(native):
     assert (calls["MatMul"], calls["Sin"]) == (51, 50)
 
 
+def test_each_invoke_of_a_lite_model_is_a_step(tmp_path):
+    function = tf.function(tf.tanh).get_concrete_function(tf.TensorSpec([2]))
+    interpreter = tf.lite.Interpreter(
+        model_content=tf.lite.TFLiteConverter.from_concrete_functions([function]).convert()
+    )
+    interpreter.allocate_tensors()
+    for _ in range(5):
+        interpreter.invoke()
+    with tf.tools.profile(tmp_path / "report.html") as report:
+        for _ in range(10):
+            interpreter.invoke()
+    assert "10 steps" in report.text() and re.search(r" 10 .* Tanh", report.text())
+
+
 def test_a_failed_check_keeps_its_message(native):
     function, x = tf.function(lambda x, i: tf.gather(tf.exp(x) @ x, i)), tf.ones([8, 8])
     with tf.tools.profile(), pytest.raises(tf.errors.InvalidArgumentError, match=r"indices\[0\] = 9"):

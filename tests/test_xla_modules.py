@@ -79,6 +79,18 @@ def test_jax2tf_converts_a_function_and_its_gradient():
     assert done.stdout == "[3. 3.]\n", done.stderr
 
 
+def test_a_module_factorises_in_a_process_where_jax_never_has(tmp_path):
+    import jax
+
+    module = jax.export.export(jax.jit(jax.numpy.linalg.cholesky), platforms=["cpu"])(np.ones((1, 1), np.float32))
+    f = lambda x: call_module([x], version=9, module=module.mlir_module_serialized, Tout=[tf.float32], Sout=[[1, 1]])
+    root = tf.Module()
+    root.f = tf.function(f, input_signature=[tf.TensorSpec([1, 1])])
+    tf.saved_model.save(root, tmp_path)
+    done = run(f"import tensorflow as tf; print(tf.saved_model.load({str(tmp_path)!r}).f([[9.0]])[0].numpy())")
+    assert done.stdout == "[[3.]]\n", done.stderr
+
+
 def test_the_cpu_backend_never_imports_jax():
     program = (
         "import sys, tensorflow as tf; tf.config.list_physical_devices(); tf.ones(2) + 1; print('jax' in sys.modules)"

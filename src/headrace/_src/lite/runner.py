@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._src.base import errors
+from headrace._src.base import errors, traceme
 from headrace._src.base.config import settings, this_thread
 from headrace._src.core import placement
 from headrace._src.core.watching import watchers
@@ -184,7 +184,7 @@ class Runner:
         if self._lent:
             self.take_back()
         if self._bound:
-            if watchers or placement.routed or settings.tier == "interpreter":
+            if watchers or traceme.recording or placement.routed or settings.tier == "interpreter":
                 self._runs = 0  # It is bound again later, unlike one that has failed or looped for long.
             elif not self._bound():
                 return
@@ -197,13 +197,14 @@ class Runner:
         values = self.values
         outer, this_thread.threads = this_thread.threads, self.threads
         try:
-            results = self._executor([values[at] if at in values else self.get(at) for at in self.body.inputs])
+            with traceme.TraceMe("Interpreter.invoke", kind="call"):
+                results = self._executor([values[at] if at in values else self.get(at) for at in self.body.inputs])
         except (errors.OpError, MemoryError, TypeError, ValueError) as error:
             raise RuntimeError(f"The model failed to invoke: {error}") from None
         finally:
             this_thread.threads = outer
         values.update(zip(self._outputs, results))
-        self._runs += 1
+        self._runs += not traceme.recording  # A profile would not see a bound program.
         if self._runs == _RUNS_TO_BIND:
             self._bind()
 

@@ -53,7 +53,7 @@ def _caller(inputs: list[str], outputs: list[str], given: list[str], platform: i
 @functools.lru_cache(256)
 def _compile(serialized: bytes, forms: tuple[Any, ...], platform: int | None, device: Any) -> Any:
     from jax._src.interpreters import mlir
-    from jax._src.lib import _jax
+    from jax._src.lib import _jax, lapack
     from jax.extend.backend import get_compile_options
     from jaxlib.mlir import ir
 
@@ -70,6 +70,8 @@ def _compile(serialized: bytes, forms: tuple[Any, ...], platform: int | None, de
             module = mlir.refine_polymorphic_shapes(module)
         except (ValueError, KeyError, ir.MLIRError, client.Failure) as error:
             raise ValueError(f"The StableHLO module cannot run on these inputs: {error.__cause__ or error}") from None
+    if b"lapack_" in serialized:  # JAX does this as it lowers a factorisation. Without it the call would crash.
+        lapack._lapack.initialize()
     options = get_compile_options(1, 1, np.array([[device.id]]))
     options.executable_build_options.use_shardy_partitioner = True
     return device.client.compile_and_load(mlir.module_to_bytecode(module), [device], options)

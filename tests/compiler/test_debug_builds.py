@@ -159,3 +159,15 @@ os.wait(), print(os.getpid(), child)
     assert entries["grow+add model.py:2"][1] == entries["Exp+add model.py:3"][1] > 0
     spans = sorted(entries.values())
     assert all(start + size <= following for (start, size), (following, _) in zip(spans, spans[1:]))
+
+
+def test_quantised_products_keep_their_sign_and_width():
+    x = np.random.default_rng(0).normal(size=(1, 4, 4, 4)).astype(np.float32)
+    function = tf.function(lambda y: tf.nn.conv2d(y, x.reshape(2, 2, 4, 4), 1, "SAME")).get_concrete_function(x)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
+    converter.optimizations, converter.representative_dataset = [tf.lite.Optimize.DEFAULT], lambda: [[x]]
+    data = converter.convert()
+    run = lambda: tf.lite.Interpreter(model_content=data).get_signature_runner()(y=x)["output_0"]
+    expected = run()
+    with configured("dbg"):
+        np.testing.assert_array_equal(run(), expected)

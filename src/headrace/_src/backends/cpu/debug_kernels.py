@@ -134,13 +134,18 @@ def _running(dtype: np.dtype, combine: str | None) -> np.dtype:
 
 
 def _product(b: _Checked, position: Position, product: Product) -> Register:
-    dtype, running = product.a.dtype, _running(product.a.dtype, "add")
-    starts = [position.address(factor)[0] for factor in (product.a, product.b)]
+    factors = product.a, product.b
+    dtype = product.a.dtype if product.a.dtype == product.b.dtype else np.dtype(np.int32)  # uint8 by int8.
+    running, starts = _running(dtype, "add"), [position.address(factor)[0] for factor in factors]
     sizes, *strides = zip(*product.depth)
 
     def term(indices: list[Any], total: Register) -> list[Register]:
-        x, y = (b.load(b.at(start, linear(indices, steps), dtype), dtype) for start, steps in zip(starts, strides))
-        return [total + b.convert("fpext", x, running) * b.convert("fpext", y, running)]
+        x, y = (
+            b.load(b.at(start, linear(indices, steps), factor.dtype), factor.dtype)
+            for factor, start, steps in zip(factors, starts, strides)
+        )
+        x, y = (b.resize(z, running) if z.dtype.kind in "iu" else b.convert("fpext", z, running) for z in (x, y))
+        return [total + x * y]
 
     return b.convert("fptrunc", b.nest(sizes, term, [b.constant(0, running)])[0], dtype)
 

@@ -13,7 +13,7 @@ JAX_PYTHON ?= .venv/jax/bin/python
 TORCH_PYTHON ?= .venv/torch/bin/python
 PEERS := $(foreach name,tf tf-xla tflite,$(name)=$(HEADRACE_TENSORFLOW_PYTHON)) jax=$(JAX_PYTHON) torch=$(TORCH_PYTHON)
 
-.PHONY: bench clients compare coverage demo endurance fuzz gpu system-packages test lint xla
+.PHONY: bench clients compare coverage demo endurance fuzz gpu installs system-packages test lint xla
 
 demo: .venv/base
 	$(BIN)/headrace run examples/char_transformer.py
@@ -56,6 +56,10 @@ fuzz: .venv/test
 
 endurance: .venv/test
 	$(BIN)/python benchmarks/endurance.py
+
+# The wheel and the git URL on each Python, each extra alone, and the lowest versions. PYTHONS names the interpreters.
+installs:
+	$(PYTHON) tools/installs.py $(PYTHONS)
 
 coverage: .venv/base $(TENSORFLOW_READY)
 	$(BIN)/python -m tools.namespace_table $(HEADRACE_TENSORFLOW_PYTHON)

@@ -65,6 +65,13 @@ def test_functions(name, dynamic):
         assert_near(run(interpreter, inputs), wanted)
 
 
+@pytest.mark.parametrize("resolver", RESOLVERS)
+def test_lists_refuse_items_of_other_sizes(resolver):
+    programs.check_lists_refuse_items_of_other_sizes(
+        lambda data: Interpreter(model_content=data, experimental_op_resolver_type=resolver)
+    )
+
+
 @pytest.mark.filterwarnings("error:Some ops cannot be quantized")
 @pytest.mark.parametrize("name", programs.MODELS)
 def test_keras_models_in_every_mode(name):

@@ -3,6 +3,7 @@
 import collections
 
 import numpy as np
+import pytest
 
 import headrace as tf
 from headrace._src.lite import model
@@ -80,6 +81,25 @@ def appended(x):
         if tf.reduce_sum(row) > 0:
             found = found.write(found.size(), row)
     return found.stack()
+
+
+def check_lists_refuse_items_of_other_sizes(opened):
+    """The sizes are known only when the model runs, so that is when it fails."""
+
+    def pieces(x, lengths, wanted):
+        found = tf.TensorArray(tf.float32, 3, element_shape=[None], infer_shape=False)
+        for i in tf.range(3):
+            if wanted[i]:
+                found = found.write(i, x[: lengths[i]])
+        return found.read(1), found.read(2)
+
+    x, wanted = np.float32([5, 6, 7]), np.array([False, True, True])
+    data = converter_for(pieces, [x, np.int32([0, 0, 0]), wanted], dynamic=True).convert()
+    for size in (1, 2):
+        assert_near(run(opened(data), [x, np.int32([3, size, size]), wanted]), [x[:size]] * 2)
+    for lengths in ([0, 1, 2], [0, 2, 1], [0, 2, 3]):
+        with pytest.raises(RuntimeError):
+            run(opened(data), [x, np.int32(lengths), wanted])
 
 
 def nested_loops(x):

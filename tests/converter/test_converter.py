@@ -37,6 +37,10 @@ def test_signatures_share_variables(tmp_path):
     programs.check_training(opened, tmp_path)
 
 
+def test_lists_refuse_items_of_other_sizes():
+    programs.check_lists_refuse_items_of_other_sizes(opened)
+
+
 def test_layers_fuse():
     found = operators(tf.lite.TFLiteConverter.from_keras_model(programs.keras_model("mobile")[0]).convert())
     alone = ["MAX_POOL_2D", "DEPTHWISE_CONV_2D", "HARD_SWISH", "PRELU", "AVERAGE_POOL_2D", "RESHAPE", "FULLY_CONNECTED"]

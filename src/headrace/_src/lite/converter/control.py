@@ -53,6 +53,27 @@ def _like(original: Value, tensor: Value) -> Value:
     return Stack.of(tensor) if isinstance(original, Stack) else tensor
 
 
+def _lists(values: Sequence[Value]) -> list[int]:
+    return [place for place, x in enumerate(values) if isinstance(x, Stack)]
+
+
+def _with_blanks(values: Sequence[Any], lists: list[int]) -> list[Value]:
+    """The values, and then the `blank` of each of the lists, so that it crosses a subgraph's edge with its list."""
+    if not all(isinstance(values[place], Stack) for place in lists):
+        raise Unsupported("a tensor list comes from an op that was not converted")
+    return [*values, *(values[place].blank for place in lists)]
+
+
+def _without_blanks(values: Sequence[Any], lists: list[int]) -> list[Value]:
+    """The reverse of `_with_blanks`."""
+    count = len(values) - len(lists)
+    plain = list(values[:count])
+    for place, blank in zip(lists, values[count:]):
+        if plain[place].rows is not None and plain[place].blank is not blank:
+            plain[place] = Stack.of(plain[place].rows, blank)
+    return plain
+
+
 def _choose(condition: Value, bodies: Sequence[Body]) -> list[Value]:
     builder = current()
     name = builder.origin.name
@@ -60,7 +81,8 @@ def _choose(condition: Value, bodies: Sequence[Body]) -> list[Value]:
     for function, body in zip(functions, bodies):
         with builder.inside(function):
             results.append(body())
-    pairs = list(zip(*results))
+    lists = _lists(results[0])
+    pairs = list(zip(*(_with_blanks(each, lists) for each in results)))
     # What both branches leave alone is not passed through them.
     varying = [i for i, (a, b) in enumerate(pairs) if a is not b or a.home in functions]
     for side, function in enumerate(functions):
@@ -73,7 +95,7 @@ def _choose(condition: Value, bodies: Sequence[Body]) -> list[Value]:
     options = dict(zip(("then_subgraph_index", "else_subgraph_index"), functions))
     builder.add(Node("IF", [condition, *captures], outputs, options, effects=any(each.effects for each in functions)))
     chosen = dict(zip(varying, outputs))
-    return [_like(a, chosen[i]) if i in chosen else a for i, (a, _) in enumerate(pairs)]
+    return _without_blanks([_like(a, chosen[i]) if i in chosen else a for i, (a, _) in enumerate(pairs)], lists)
 
 
 @rule("If StatelessIf")
@@ -115,26 +137,31 @@ def _while(c: Call, inputs: list[Value]) -> list[Value]:
     """Converts the body again until the shapes that it was given are the shapes that it returns."""
     builder, name = current(), current().origin.name
     varying = [i for i, x in enumerate(inputs) if x.resource is None and not _is_invariant(c["body"], i)]
+    lists = [i for i in _lists(inputs) if i in varying]
+    varying += range(len(inputs), len(inputs) + len(lists))
+    inputs = _with_blanks(inputs, lists)
     # A list that is still unwritten joins the state once a pass has shown what its items are like.
     start = {i: _tensor(inputs[i], inputs[i]) for i in varying if getattr(inputs[i], "rows", True) is not None}
     dims = {i: x._dims for i, x in start.items()}
 
+    def replaced(state: dict[int, Value]) -> list[Value]:
+        return _without_blanks([_like(x, state[i]) if i in state else x for i, x in enumerate(inputs)], lists)
+
     def convert(role: str) -> tuple[Function, list[Value]]:
         state = {i: Value(x.dtype, dims[i], f"{name}_{role}_arg{i}") for i, x in start.items()}
         with builder.inside(Function(f"{name}_{role}", list(state.values()))) as function:
-            return function, builder.graph(
-                c[role], [_like(x, state[i]) if i in state else x for i, x in enumerate(inputs)]
-            )
+            return function, builder.graph(c[role], replaced(state))
 
     while True:
         body, results = convert("body")
-        before = dict(dims)
+        results, before = _with_blanks(results, lists), dict(dims)
         for i in varying:
             y = results[i].rows if isinstance(results[i], Stack) else results[i]  # type: ignore[attr-defined]
             if y is not None and i not in start:
                 start[i] = _tensor(inputs[i], results[i])
                 dims[i] = start[i]._dims
-            dims.update({} if y is None else {i: relax(dims[i], y._dims)})
+            if y is not None:
+                dims[i] = relax(dims[i], y._dims)
         if dims == before:
             break
     with builder.inside(body):
@@ -147,5 +174,4 @@ def _while(c: Call, inputs: list[Value]) -> list[Value]:
     outputs = [Value(x.dtype, x._dims) for x in body.inputs]
     options = {"cond_subgraph_index": cond, "body_subgraph_index": body}
     builder.add(Node("WHILE", [*start.values(), *captures], outputs, options, effects=cond.effects or body.effects))
-    final = dict(zip(start, outputs))
-    return [_like(x, final[i]) if i in final else x for i, x in enumerate(inputs)]
+    return replaced(dict(zip(start, outputs)))

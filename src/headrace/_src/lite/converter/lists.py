@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from headrace._src.base import dtypes
@@ -10,22 +11,30 @@ from headrace._src.base.tensor_shape import Shape, compatible, is_known, merge
 from headrace._src.core.static import Operand
 from headrace._src.core.tensor import Handle
 from headrace._src.lite.converter.arrays import zero
-from headrace._src.lite.converter.builder import RULES, Call, rule, sizes, t
+from headrace._src.lite.converter.builder import RULES, Call, index, rule, sizes, t
 from headrace._src.lite.converter.graph import Unsupported, Value, constant
 from headrace._src.ops.lists import _declared
 
+_YES, _NO = constant(True), constant(False)
+
 
 class Stack(Value):
-    """A list. Until it is written to, it has a `count` and no `rows`, since its items' shape may be unknown."""
+    """A list. Until it is written to, it has a `count` and no `rows`, since its items' shape may be unknown.
+
+    A loop or a branch needs rows even then. `blank` says, when the model runs, whether they only stand in.
+    """
 
     def __init__(self, element: DType, item: Shape, rows: Value | None = None, count: Any = None) -> None:
         super().__init__(dtypes.variant, ())
         self.element, self.item, self.rows, self.count = element, item, rows, count
+        self.blank = _YES if rows is None else _NO
         self._handle = Handle(element, item)
 
     @staticmethod
-    def of(rows: Value) -> Stack:
-        return Stack(rows.dtype, rows.dims[1:], rows)
+    def of(rows: Value, blank: Value = _NO) -> Stack:
+        stack = Stack(rows.dtype, rows.dims[1:], rows)
+        stack.blank = blank
+        return stack
 
     def length(self) -> Any:
         return self.count if self.rows is None else sizes(self.rows)[0]
@@ -46,6 +55,15 @@ class Stack(Value):
             return t.Fill([self.count, *item], zero(self.element))
         rows = self.filled(tuple(size if isinstance(size, int) else None for size in item))
         return rows if is_known(rows.dims[1:]) else t.BroadcastTo(rows, [self.length(), *item])
+
+    def admitted(self, items: Value) -> Value:
+        """`items`, to be added. The run fails if they differ in shape from the items that are already there."""
+        if self.rows is None or is_known(self.rows.dims[1:]) and is_known(items.dims[1:]):
+            return items
+        tests = [t.NotEqual(old, new) for old, new in zip(sizes(self.rows)[1:], sizes(items)[1:])]
+        differs = functools.reduce(t.LogicalOr, [test for test in tests if test.array is None])
+        # No operator asserts, but GATHER refuses an index that is out of range.
+        return t.GatherV2(t.ExpandDims(items, 0), index(t.LogicalAnd(differs, t.LogicalNot(self.blank))), 0)
 
 
 def _stack(x: Value) -> Stack:
@@ -92,24 +110,26 @@ def _get(c: Call, x: Value, places: Value, element_shape: Value) -> Value:
 
 @rule("TensorListSetItem")
 def _set(c: Call, x: Value, place: Value, item: Value) -> Stack:
-    rows = _stack(x).fitted(sizes(item))
+    stack, items = _stack(x), t.ExpandDims(item, 0)
+    rows = stack.fitted(sizes(item))
     if c["resize_if_index_out_of_bounds"]:
         rows = _grown(rows, place + 1)
     if rows.dims[0] == 1:
-        return Stack.of(t.ExpandDims(item, 0))
-    return Stack.of(t.XlaDynamicUpdateSlice(rows, t.ExpandDims(item, 0), [place] + [0] * item.rank))
+        return Stack.of(items)
+    return Stack.of(t.XlaDynamicUpdateSlice(rows, stack.admitted(items), [place] + [0] * item.rank))
 
 
 @rule("TensorListPushBack")
 def _push(c: Call, x: Value, item: Value) -> Stack:
-    return Stack.of(t.ConcatV2([_stack(x).fitted(sizes(item)), t.ExpandDims(item, 0)], 0))
+    stack = _stack(x)
+    return Stack.of(t.ConcatV2([stack.fitted(sizes(item)), stack.admitted(t.ExpandDims(item, 0))], 0))
 
 
 @rule("TensorListPopBack")
 def _pop(c: Call, x: Value, element_shape: Value) -> list[Value]:
     rows = _rows(x, element_shape)
     rest = t.StridedSlice(rows, [0], [-1], [1])
-    return [Stack.of(rest), t.StridedSlice(rows, [-1], [0], [1], shrink_axis_mask=1)]
+    return [Stack.of(rest, _stack(x).blank), t.StridedSlice(rows, [-1], [0], [1], shrink_axis_mask=1)]
 
 
 @rule("TensorListResize")
@@ -117,13 +137,14 @@ def _resize(c: Call, x: Value, count: Value) -> Stack:
     stack = _stack(x)
     if stack.rows is None:
         return Stack(stack.element, stack.item, count=count)
-    return Stack.of(t.StridedSlice(_grown(stack.rows, count), [0], [count], [1]))
+    return Stack.of(t.StridedSlice(_grown(stack.rows, count), [0], [count], [1]), stack.blank)
 
 
 @rule("TensorListScatterIntoExistingList")
 def _scatter_into(c: Call, x: Value, items: Value, places: Value) -> Stack:
-    rows = _grown(_stack(x).fitted(sizes(items)[1:]), t.Max(places, [0]) + 1)
-    return Stack.of(t.TensorScatterUpdate(rows, t.ExpandDims(places, 1), items))
+    stack = _stack(x)
+    rows = _grown(stack.fitted(sizes(items)[1:]), t.Max(places, [0]) + 1)
+    return Stack.of(t.TensorScatterUpdate(rows, t.ExpandDims(places, 1), stack.admitted(items)))
 
 
 @rule("TensorListScatter TensorListScatterV2")
@@ -143,5 +164,5 @@ def _concat(c: Call, x: Value, element_shape: Value, leading: Value) -> list[Val
 @rule("ZerosLike")
 def _zeros(c: Call, x: Value) -> Value:
     if isinstance(x, Stack):
-        return x if x.rows is None else Stack.of(t.ZerosLike(x.rows))
+        return x if x.rows is None else Stack.of(t.ZerosLike(x.rows), x.blank)
     return t.Fill(t.Shape(x), zero(x.dtype))

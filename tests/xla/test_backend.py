@@ -257,3 +257,23 @@ def test_keras_trains_as_on_the_cpu():
     found = fit()
     with pinned("interpreter"):
         np.testing.assert_allclose(found, fit(), rtol=1e-4)
+
+
+def test_a_session_sees_a_fed_array_that_was_refilled():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        x, batch = tf.compat.v1.placeholder(tf.float32, [1000]), np.zeros(1000, np.float32)
+        total = tf.reduce_sum(2 * x)
+        for value in range(5):
+            batch[:] = value
+            assert session.run(total, {x: batch}) == 2000 * value
+
+
+def test_a_failure_to_compile_is_reported_once(monkeypatch):
+    def fail(self):
+        raise tf.errors.InternalError(None, None, "no algorithm")
+
+    x, function = tf.ones([1000]), tf.function(lambda x: 3 * x)
+    monkeypatch.setattr(Program, "compile", fail)
+    with pinned("auto"), pytest.warns(UserWarning, match="no algorithm") as caught:
+        assert [function(x).numpy().sum() for _ in range(3)] == [3000] * 3
+    assert len(caught) == 1

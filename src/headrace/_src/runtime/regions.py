@@ -6,6 +6,7 @@ data computed in the region. Small integer inputs that decide shapes are part of
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -129,7 +130,8 @@ class Region:
                         for slot in step.inputs:
                             if slot not in known:
                                 known[slot] = self._bring_in(trace, slot, values[slot], params, bool(step.op.subgraphs))
-                                inputs.update({} if self._constants[slot] is not None else {slot: None})
+                                if self._constants[slot] is None:
+                                    inputs[slot] = None
                         known.update(zip(step.outputs, trace.step(step, [known[slot] for slot in step.inputs])))
                     except Unsupported as error:
                         raise _Stop(index, str(error)) from None
@@ -192,7 +194,15 @@ class Region:
 
     def _compile(self, lowered: Lowered) -> Native | None:
         self._compiled += 1
-        return _launching().Launch(lowered, self.place) if self.place.platform else compile_or_warn(lowered)
+        if not self.place.platform:
+            return compile_or_warn(lowered)
+        try:
+            return _launching().Launch(lowered, self.place)
+        except errors.OpError as error:  # `find` would take it for bad input, and compile again at every call.
+            if settings.tier == "native":
+                raise RuntimeError(f"Compiling for {self.place.name} failed") from error
+            warnings.warn(f"Compiling for {self.place.name} failed, so NumPy does the work: {error}", stacklevel=1)
+            return None
 
     def _variant(self, key: Any, values: Sequence[Any]) -> Native | None:
         """Counts a call with a new key. The more variants there have been, the more calls one must earn."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from headrace._src.base import dtypes, errors, forks
 from headrace._src.base.tensor_shape import TensorShape
+from headrace._src.core import placement
 from headrace._src.core.cell import Cell
 from headrace._src.core.graph import FuncGraph, building
 from headrace._src.core.operation import Operation
@@ -97,7 +98,8 @@ class Resources:
         rest = [op for op in ops if not _is_handle(op)]
         graph: Any = SimpleNamespace(inputs=inputs, schedule=self._schedule(rest, inputs, outputs, rest))
         executor = Executor(graph, [self._own(op).compute(())[0] for op in handles])
-        return Part(executor, outputs, _may_keep(rest, feeds))
+        # A device keeps its copy of an array for as long as that lives, so it would miss a change to one.
+        return Part(executor, outputs, placement.uses_xla() or _may_keep(rest, feeds))
 
     def compute(self, op: Operation, arrays: Sequence[Any]) -> list[Any]:
         """Interprets one op on this session's state."""

@@ -61,6 +61,28 @@ RESULTS = [
 ]
 
 
+@pytest.mark.parametrize(
+    ("text", "pattern", "expected"),
+    [
+        ("Hello hello", "o (?i)HELLO", "Hellx"),
+        ("aB ab Ab C", "(a(?i)b)|c", "x x Ab C"),
+        ("aB C", "a(?i)b|c", "x x"),
+        ("AB Ab", "(?i)a(?-i)b", "AB x"),
+        ("a\na", "(?m:)a$", "a\nx"),
+        ("aaa", "(?U)a+", "xxx"),
+        ("ab", "|a", "xaxbx"),
+        ("aaa", "(?U:a+?)", "x"),
+        ("aa{,2}", "a{,2}", "ax"),
+        ("a-b.c_", r"[\w-.]+", "x"),
+        ("a-b.c 1", r"[\s-\d]", "axb.cxx"),
+        ("]a-d", r"[]b-\x{64}]", "xa-x"),
+        ("é\n", r"\p{Any}", "xx"),
+    ],
+)
+def test_patterns_mean_what_they_do_in_re2(text, pattern, expected):
+    assert s.regex_replace(text, pattern, "x").numpy().decode() == expected
+
+
 @pytest.mark.parametrize(("call", "expected"), RESULTS)
 def test_results(call, expected):
     assert listed(call()) == expected

@@ -55,7 +55,8 @@ def _check_divisor(x: Array, y: Array) -> None:
         p.check(p.not_equal(y, 0), "Integer division by zero")
 
 
-def _divide(x: Array, y: Array) -> Array:
+def divide(x: Array, y: Array) -> Array:
+    """Integers round toward zero, and their divisor is checked."""
     if x.dtype.kind in "iu":
         _check_divisor(x, y)
         return p.divide(x, y)
@@ -75,7 +76,7 @@ def _rounded_up(remainder: Array, y: Array) -> Array:
 def _floor_divide(x: Array, y: Array) -> Array:
     if p.is_float(x.dtype):
         return p.floor(x / y)
-    return _divide(x, y) - p.cast(_rounded_up(p.remainder(x, y), y), x.dtype)
+    return divide(x, y) - p.cast(_rounded_up(p.remainder(x, y), y), x.dtype)
 
 
 def _floor_mod(x: Array, y: Array) -> Array:
@@ -84,12 +85,12 @@ def _floor_mod(x: Array, y: Array) -> Array:
 
 
 def _truncate_divide(x: Array, y: Array) -> Array:
-    quotient = _divide(x, y)
+    quotient = divide(x, y)
     return p.select(quotient < 0, p.ceil(quotient), p.floor(quotient)) if p.is_float(x.dtype) else quotient
 
 
-@binary("Div", NUMBERS, _divide).gradient
-@binary("RealDiv", NUMBERS, _divide).gradient
+@binary("Div", NUMBERS, divide).gradient
+@binary("RealDiv", NUMBERS, divide).gradient
 def _divide_gradient(op: Record, dz: Tensor) -> Any:
     (x, y), needs = op.inputs, op.needs
     scaled = raw.RealDiv(dz, conj(y))
@@ -226,7 +227,7 @@ def _sign(x: Array) -> Array:
 
 
 def _reciprocal(x: Array) -> Array:
-    return _divide(np.ones((), x.dtype), x)
+    return divide(np.ones((), x.dtype), x)
 
 
 unary("Neg", NUMBERS, p.negative).gradient(lambda op, dy: raw.Neg(dy))

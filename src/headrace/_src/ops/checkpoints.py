@@ -60,7 +60,7 @@ def _scalar_names(*inputs: Operand) -> Any:
 
 @op(
     "SaveV2(prefix: string, tensor_names: string, shape_and_slices: string, tensors: *dtypes)",
-    shape=lambda *_: [],
+    shape=shapes.nothing,
     host=True,
     stateful=True,
 )
@@ -85,7 +85,7 @@ def restore(prefix: Array, tensor_names: Array, shape_and_slices: Array, *, dtyp
 
 @op(
     "Restore(file_pattern: string, tensor_name: string) -> tensor: dt",
-    shape=lambda *_, **__: None,
+    shape=shapes.unknown,
     host=True,
     stateful=True,
     gradient=False,
@@ -109,7 +109,7 @@ def restore_slice(
 
 @op(
     "SaveSlices(filename: string, tensor_names: string, shapes_and_slices: string, data: *T)",
-    shape=lambda *_: [],
+    shape=shapes.nothing,
     host=True,
     stateful=True,
 )
@@ -119,14 +119,14 @@ def save_slices(filename: Array, tensor_names: Array, shapes_and_slices: Array, 
     bundle.write_single_file(_path(filename), items)
 
 
-@op("Save(filename: string, tensor_names: string, data: *T)", shape=lambda *_: [], host=True, stateful=True)
+@op("Save(filename: string, tensor_names: string, data: *T)", shape=shapes.nothing, host=True, stateful=True)
 def save_whole(filename: Array, tensor_names: Array, data: list[Array]) -> None:
     save_slices.body(filename, tensor_names, np.full(tensor_names.shape, b"", object), data)
 
 
 @op(
     "MergeV2Checkpoints(checkpoint_prefixes: string, destination_prefix: string)",
-    shape=lambda *_, **__: [],
+    shape=shapes.nothing,
     host=True,
     stateful=True,
 )

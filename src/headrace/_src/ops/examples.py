@@ -14,6 +14,8 @@ from headrace._src.base import dtypes
 from headrace._src.base.tensor_shape import is_known
 from headrace._src.core.registry import DTypes, Shapes, op
 from headrace._src.core.static import Operand
+from headrace._src.ops.ragged import splits_of
+from headrace._src.ops.sparse.entries import positions
 
 _KINDS = {"f": "float_list", "i": "int64_list", "O": "bytes_list"}
 _TYPES = (dtypes.float32, dtypes.int64, dtypes.string)
@@ -94,14 +96,9 @@ def _flat(rows: Rows, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     return values, np.array(lengths, np.int64)
 
 
-def _splits(lengths: np.ndarray, dtype: Any) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(lengths)]).astype(dtype.numpy)
-
-
 def _positions(lengths: np.ndarray) -> np.ndarray:
     """For each value, its row and its place in the row."""
-    rows = np.repeat(np.arange(len(lengths)), lengths)
-    return np.column_stack([rows, np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]])
+    return np.column_stack(positions(lengths))
 
 
 def _padded(values: np.ndarray, lengths: np.ndarray, shape: Sequence[int], padding: Any) -> np.ndarray:
@@ -159,7 +156,7 @@ def _features(
         *(np.array([len(maps), lengths.max(initial=0)][first:], np.int64) for _, lengths in sparse),
         *(values if is_batch else values[0, ...] for values in dense),
         *(values for values, _ in ragged),
-        *(_splits(lengths, dtype) for (_, lengths), dtype in zip(ragged, split_types)),
+        *(splits_of(lengths, dtype.numpy) for (_, lengths), dtype in zip(ragged, split_types)),
     ]
 
 
@@ -288,6 +285,6 @@ def parse_sequence_example(
     for key, dtype, splits_dtype in zip(_keys(feature_list_ragged_keys), *types, strict=True):
         rows, counts = steps(key, dtype)
         values, lengths = _flat(rows, dtype.numpy)
-        ragged.append((values, _splits(counts, splits_dtype), _splits(lengths, splits_dtype)))
+        ragged.append((values, splits_of(counts, splits_dtype.numpy), splits_of(lengths, splits_dtype.numpy)))
     groups: list[Any] = [sparse, dense, ragged]
     return context + [array for group in groups for column in zip(*group) for array in column]

@@ -9,6 +9,7 @@ import numpy as np
 
 from headrace._src.core.registry import DTypes, Shapes, op
 from headrace._src.core.tensor import Opaque
+from headrace._src.ops.shapes import scalar
 
 
 class Maybe(Opaque):
@@ -19,10 +20,6 @@ class Maybe(Opaque):
 
     def __repr__(self) -> str:
         return "<optional without a value>" if self.element is None else "<optional>"
-
-
-def scalar(*_: Any, **__: Any) -> tuple[()]:
-    return ()
 
 
 def declared(*_: Any, output_shapes: Shapes, **__: Any) -> Shapes:

@@ -55,7 +55,9 @@ def _top(x: Array, k: int, largest: bool = True) -> tuple[Array, Array]:
     return _pick(x, indices), indices
 
 
-def _top_k_shape(input: Operand, k: Operand, **_: Any) -> list[Shape]:
+def _top_k_shape(input: Operand, k: Operand, index_type: DType, **_: Any) -> list[Shape]:
+    if input.shape and (input.shape[-1] or 0) - 1 > index_type.max:
+        raise ValueError(f"The indices of {input.shape[-1]} columns do not fit in {index_type.name}")
     shapes.with_rank(k, 0, "k")
     return _top_shapes(input, k.value)
 

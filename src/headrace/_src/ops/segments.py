@@ -62,10 +62,11 @@ def _by_row(x: Array, rank: int) -> Array:
     return p.reshape(x, x.shape + (1,) * (rank - x.ndim))
 
 
-def _combine(kind: str, data: Array, ids: Array, count: int) -> Array:
-    """Drops rows with a negative id. An empty segment has 0, 1, or the lowest or highest finite value."""
+def _combine(kind: str, data: Array, ids: Array, count: int, empty: Any = None) -> Array:
+    """Drops rows with a negative id. By default an empty segment has 0, 1, or the lowest or highest finite value."""
     dtype = dtypes.from_numpy(data.dtype)
-    empty = dtype.min if kind == "Max" else dtype.max if kind == "Min" else int(kind == "Prod")
+    if empty is None:
+        empty = dtype.min if kind == "Max" else dtype.max if kind == "Min" else int(kind == "Prod")
     x = p.widen(data)
     message = f"segment_ids{{position}} = {{0}} is out of range [0, {count})"
     p.check(p.cast(ids, np.int64) < count, message, ids)
@@ -76,7 +77,7 @@ def _combine(kind: str, data: Array, ids: Array, count: int) -> Array:
 
 
 def _sizes(ids: Array, count: int, rank: int) -> Array:
-    return _by_row(_combine("Sum", p.full(ids.shape, 1, ids.dtype), ids, count), rank)
+    return _by_row(_combine("Sum", p.full(ids.shape, 1, np.promote_types(ids.dtype, np.int32)), ids, count), rank)
 
 
 def _weighted(kind: str, x: Array, sizes: Array) -> Array:
@@ -84,11 +85,11 @@ def _weighted(kind: str, x: Array, sizes: Array) -> Array:
     return p.divide(x, p.sqrt(divisor) if kind == "SqrtN" else divisor)
 
 
-def _sorted(kind: str, data: Array, ids: Array, count: int) -> Array:
+def _sorted(kind: str, data: Array, ids: Array, count: int, empty: Any = None) -> Array:
     p.check(ids >= 0, "segment ids must be >= 0")
     p.check(ids[:-1] <= ids[1:], "segment ids are not increasing")
     if kind in _COMBINE:
-        return _combine(kind, data, ids, count)
+        return _combine(kind, data, ids, count, empty)
     x = p.cast(data, np.dtype(f"{data.dtype.kind}8")) if data.dtype.kind in "iu" else p.widen(data)
     return p.cast(_weighted(kind, _combine("Sum", x, ids, count), _sizes(ids, count, x.ndim)), data.dtype)
 
@@ -119,8 +120,10 @@ def _rows(x: Tensor, ids: Tensor) -> Tensor:
 def _shares(kind: str, dy: Tensor, ids: Tensor) -> Tensor:
     """The gradient of each row that went into a sum, a mean or a sum over a root."""
     if kind != "Sum":
-        sizes = raw.Cast(raw.Maximum(raw.UnsortedSegmentSum(raw.OnesLike(ids), ids, shape_of(dy)[0]), 1), dy.dtype)
-        dy = dy / by_row(raw.Sqrt(sizes) if kind == "SqrtN" else sizes, dy)
+        wide = raw.Cast(dy, dtypes.float32) if dy.dtype.size == 2 else dy  # A count soon overflows half precision.
+        sizes = raw.Cast(raw.Maximum(raw.UnsortedSegmentSum(raw.OnesLike(ids), ids, shape_of(dy)[0]), 1), wide.dtype)
+        shares = wide / by_row(raw.Sqrt(sizes) if kind == "SqrtN" else sizes, dy)
+        dy = shares if wide is dy else raw.Cast(shares, dy.dtype)
     return _rows(dy, ids)
 
 
@@ -141,8 +144,10 @@ def _segment_gradient(kind: str, op: Record, dy: Tensor) -> Tensor:
 def _define_dense(kind: str, implied: str, counted: str = "", unsorted: str = "") -> None:
     def with_implied_count(data: Array, segment_ids: Array) -> Array:
         count = _implied_count(segment_ids)
-        result = _sorted(kind, data, segment_ids, count)
-        return p.select(_sizes(segment_ids, count, data.ndim) > 0, result, 0) if kind in ("Max", "Min") else result
+        if kind not in ("Max", "Min"):
+            return _sorted(kind, data, segment_ids, count)
+        result = _sorted(kind, data, segment_ids, count, p.identity(_COMBINE[kind], p.widen(data).dtype))
+        return p.select(_sizes(segment_ids, count, data.ndim) > 0, result, 0)
 
     types: dict[str, Any] = {"T": REAL if kind in ("Max", "Min") else NUMBERS, "Tindices": SIGNED}
     signature = f"{implied}(data: T, segment_ids: Tindices) -> output: T"

@@ -20,10 +20,12 @@ def same(x: Operand, *_: Any, **__: Any) -> Shape:
 
 
 def scalar(*_: Any, **__: Any) -> Shape:
+    """The shape of a scalar, whatever the inputs are."""
     return ()
 
 
 def unknown(*_: Any, **__: Any) -> Shape:
+    """Says nothing of the output's shape, not even its rank."""
     return None
 
 
@@ -101,3 +103,14 @@ def product(sizes: Iterable[Any] | None) -> int | None:
 def total(sizes: Iterable[Any]) -> int | None:
     dims = list(sizes)
     return None if None in dims else sum(dims)
+
+
+def picked_shape(shape: Shape, indices: Shape) -> Shape:
+    """The shape of what index vectors, along the last axis of `indices`, pick from `shape`."""
+    if indices == ():
+        raise ValueError("`indices` must have rank at least 1, but is a scalar")
+    if shape is None or indices is None or indices[-1] is None:
+        return None
+    if indices[-1] > len(shape):
+        raise ValueError(f"The last axis of `indices` has {indices[-1]} entries, more than the rank of {show(shape)}")
+    return indices[:-1] + shape[indices[-1] :]

@@ -10,7 +10,7 @@ import functools
 import operator
 from typing import Any, TypeAlias
 
-from headrace._src.base import dtypes
+from headrace._src.base import dtypes, errors
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import raw
 from headrace._src.core.static import static_value
@@ -78,3 +78,19 @@ def pairs(first: Sizes, second: Sizes) -> Any:
 
 def subtract(a: Sizes, b: Sizes) -> Sizes:
     return raw.Sub(a, b) if isinstance(a, Tensor) or isinstance(b, Tensor) else tuple(map(operator.sub, a, b))
+
+
+def last_axis_swap(x: Tensor, axis: Any) -> Any:
+    """The permutation that exchanges `axis` and the last axis, or None if they are the same."""
+    rank = x.ndim
+    if isinstance(axis, int) and rank is not None:
+        if not -rank <= axis < rank:
+            raise errors.InvalidArgumentError.of(f"`axis` must be in the range [{-rank}, {rank}), but is {axis}.")
+        order = list(range(rank))
+        order[axis], order[-1] = order[-1], order[axis]
+        return None if axis % rank == rank - 1 else order
+    if isinstance(axis, int) and axis == -1:
+        return None
+    rank = raw.Rank(x)
+    axes, axis = raw.Range(0, rank, 1), raw.Cast(axis, dtypes.int32) % rank
+    return raw.SelectV2(axes == axis, rank - 1, raw.SelectV2(axes == rank - 1, axis, axes))

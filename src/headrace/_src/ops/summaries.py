@@ -22,7 +22,7 @@ from headrace._src.protos.tensor import array_to_proto
 from headrace._src.storage.events import EventFile
 
 _summary = functools.partial(op, shape=shapes.scalar, host=True, gradient=False)
-_writing = functools.partial(op, shape=lambda *_, **__: [], host=True, stateful=True)
+_writing = functools.partial(op, shape=shapes.nothing, host=True, stateful=True)
 _RED = np.array([255, 0, 0, 255], np.uint8)
 
 

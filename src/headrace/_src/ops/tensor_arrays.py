@@ -73,10 +73,6 @@ def _two_scalars(*_: Any, **__: Any) -> list[Shape]:
     return [(), ()]
 
 
-def _unknown(*_: Any, **__: Any) -> None:
-    return None
-
-
 @_changing("TensorArrayV3(size: int32) -> handle: resource, flow: float32", _two_scalars)
 def new_array(
     size: Array, *, dtype: DType, element_shape: Shape = None, dynamic_size: bool = False,
@@ -99,7 +95,7 @@ def write(handle: Any, index: Array, value: Array, flow_in: Array) -> Array:
     return _FLOW
 
 
-@_changing("TensorArrayReadV3(handle: resource, index: int32, flow_in: float32) -> value: dtype", _unknown)
+@_changing("TensorArrayReadV3(handle: resource, index: int32, flow_in: float32) -> value: dtype", shapes.unknown)
 def read(handle: Any, index: Array, flow_in: Array, *, dtype: DType) -> Array:
     return _checked(handle).read(index.item())
 
@@ -164,7 +160,7 @@ def push(handle: Any, elem: Array, *, swap_memory: bool = False) -> Array:
     return elem
 
 
-@_changing("StackPopV2(handle: resource) -> elem: elem_type", _unknown)
+@_changing("StackPopV2(handle: resource) -> elem: elem_type", shapes.unknown)
 def pop(handle: Any, *, elem_type: DType) -> Array:
     if not _checked(handle, _Stack).items:
         raise ValueError("The stack is empty")

@@ -179,26 +179,15 @@ def _gather_gradient(op: Record, dy: Tensor) -> Any:
     return IndexedSlices(dy, indices, shape)
 
 
-def _addressed(shape: Shape, indices: Shape) -> Shape:
-    """The shape of what index vectors, along the last axis of `indices`, pick from `shape`."""
-    if indices == ():
-        raise ValueError("`indices` must have rank at least 1, but is a scalar")
-    if shape is None or indices is None or indices[-1] is None:
-        return None
-    if indices[-1] > len(shape):
-        raise ValueError(f"Index vectors of length {indices[-1]} are too long for shape {shapes.show(shape)}")
-    return indices[:-1] + shape[indices[-1] :]
-
-
 @op(
     "ResourceGatherNd(resource: resource, indices: Tindices) -> output: dtype",
-    shape=lambda resource, indices, **_: _addressed(_contents(resource), indices.shape),
+    shape=lambda resource, indices, **_: shapes.picked_shape(_contents(resource), indices.shape),
     stateful=True,
     Tindices=INDEX,
 )
 def resource_gather_nd(resource: Cell, indices: Array, *, dtype: DType) -> Array:
     params = _cell(resource, dtype.numpy).read()
-    shape: Any = _addressed(params.shape, indices.shape)
+    shape: Any = shapes.picked_shape(params.shape, indices.shape)
     columns = [p.index(indices, (..., axis)) for axis in range(indices.shape[-1])]
     for column, size in zip(columns, params.shape):
         p.check_range(column, size)
@@ -219,8 +208,11 @@ def _scatter(cell: Cell, columns: list[Array], updates: Array, combine: str) -> 
         cell.scatter(columns, p.subtract(p.zeros((), updates.dtype), updates), "add")
     elif combine == "divide":
         old = cell.read()
-        divisors = p.scatter(p.full(old.shape, 1, old.dtype), columns, updates, "multiply")
-        cell.write(_other("Div").body(old, divisors))
+        # The divisors of a repeated index are multiplied, which could overflow the variable's own type.
+        kind = "f" if p.is_float(old.dtype) else old.dtype.kind
+        wide = old.dtype if kind == "c" else np.dtype(f"{kind}8")
+        divisors = p.scatter(p.full(old.shape, 1, wide), columns, p.cast(updates, wide), "multiply")
+        cell.write(p.cast(_other("Div").body(p.cast(old, wide), divisors), old.dtype))
     else:
         cell.scatter(columns, updates, combine)
 
@@ -264,7 +256,7 @@ _define_scatter("ResourceScatterMin", "minimum", dtype=REAL)
 def _check_elements(shape: Shape, indices: Shape, updates: Shape) -> list[Shape]:
     if indices is not None and len(indices) == 1 and updates and shape and len(updates) == len(shape):
         indices = (*indices, 1)  # A vector of indices may also list rows.
-    wanted = _addressed(shape, indices)
+    wanted = shapes.picked_shape(shape, indices)
     if not compatible(wanted, updates):
         raise ValueError(f"`updates` must have shape {shapes.show(wanted)}, but has shape {shapes.show(updates)}")
     return []

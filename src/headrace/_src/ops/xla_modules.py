@@ -7,11 +7,11 @@ from typing import Any
 from headrace._src.base import errors
 from headrace._src.base.resident import Resident
 from headrace._src.core import placement
-from headrace._src.core.graph import Graph
 from headrace._src.core.placement import Place
 from headrace._src.core.registry import DTypes, Shapes, Strings, op, raw
 from headrace._src.prims import Array
 
+Graph = Any  # The annotation that marks an attr as graphs.
 VERSIONS = range(5, 11)
 _XLA_CPU = Place("CPU", 0, "cpu")
 

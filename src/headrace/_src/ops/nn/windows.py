@@ -9,12 +9,12 @@ from headrace._src import prims as p
 from headrace._src.core.state import state
 from headrace._src.prims import Array
 
-_FORMATS = {3: ("NWC", "NCW"), 4: ("NHWC", "NCHW"), 5: ("NDHWC", "NCDHW")}
+FORMATS = {3: ("NWC", "NCW"), 4: ("NHWC", "NCHW"), 5: ("NDHWC", "NCDHW")}
 
 
 def is_channels_first(data_format: str, rank: int) -> bool:
-    if data_format not in _FORMATS[rank]:
-        raise ValueError(f"`data_format` must be one of {_FORMATS[rank]}, but is {data_format!r}")
+    if data_format not in FORMATS[rank]:
+        raise ValueError(f"`data_format` must be one of {FORMATS[rank]}, but is {data_format!r}")
     return data_format[1] == "C"
 
 

@@ -15,6 +15,8 @@ from headrace._src.core.registry import OpDef, op, raw
 from headrace._src.core.static import Operand
 from headrace._src.core.tensor import Tensor
 from headrace._src.ops import shapes
+from headrace._src.ops.arithmetic import divide
+from headrace._src.ops.broadcasting import conj
 from headrace._src.ops.sparse import entries
 from headrace._src.prims import Array
 
@@ -137,11 +139,11 @@ def _with_dense(name: str, function: Callable[[Array, Array], Array]) -> OpDef:
         if name == "SparseDenseCwiseAdd":
             own, other = dy, dy
         elif name == "SparseDenseCwiseMul":
-            own = raw.SparseDenseCwiseMul(indices, dy, shape, raw.Conj(dense) if _complex(dy) else dense)
-            other = dy * (raw.Conj(values) if _complex(dy) else values)
+            own = raw.SparseDenseCwiseMul(indices, dy, shape, conj(dense))
+            other = dy * conj(values)
         else:
-            own = raw.SparseDenseCwiseDiv(indices, dy, shape, raw.Conj(dense) if _complex(dy) else dense)
-            other = -own * (raw.Conj(op.outputs[0]) if _complex(dy) else op.outputs[0])
+            own = raw.SparseDenseCwiseDiv(indices, dy, shape, conj(dense))
+            other = -own * conj(op.outputs[0])
         if not op.needs[3]:
             return None, own
         sizes = raw.Shape(dense, dtypes.int64)
@@ -151,21 +153,9 @@ def _with_dense(name: str, function: Callable[[Array, Array], Array]) -> OpDef:
     return with_dense
 
 
-def _complex(x: Tensor) -> bool:
-    return x.dtype.is_complex
-
-
-def _divide(x: Array, y: Array) -> Array:
-    if x.dtype.kind not in "iu":
-        return x / y
-    p.check(y != 0, "Integer division by zero")
-    floor = x // y
-    return floor + p.cast((floor < 0) & (floor * y != x), x.dtype)
-
-
 _with_dense("SparseDenseCwiseAdd", lambda x, y: x + y)
 _with_dense("SparseDenseCwiseMul", lambda x, y: x * y)
-_with_dense("SparseDenseCwiseDiv", _divide)
+_with_dense("SparseDenseCwiseDiv", divide)
 
 
 def _matmul_shape(indices: Operand, values: Operand, a: Operand, b: Operand, adjoint_a: bool, adjoint_b: bool) -> Any:
@@ -199,16 +189,15 @@ def sparse_tensor_dense_mat_mul(
 def _matmul_gradient(op: Record, dy: Tensor) -> Any:
     indices, values, shape, b = op.inputs
     adjoint_a, adjoint_b = op.attrs["adjoint_a"], op.attrs["adjoint_b"]
-    conjugate = raw.Conj if _complex(dy) else lambda x: x
     da = db = None
     if op.needs[1]:
         rows, inner = raw.Unpack(indices, num=2, axis=1)[:: -1 if adjoint_a else 1]
-        matrix = raw.Transpose(b, (1, 0)) if adjoint_b else conjugate(b)
+        matrix = raw.Transpose(b, (1, 0)) if adjoint_b else conj(b)
         da = raw.Sum(raw.GatherV2(dy, rows, 0) * raw.GatherV2(matrix, inner, 0), 1)
-        da = conjugate(da) if adjoint_a else da
+        da = conj(da) if adjoint_a else da
     if op.needs[3]:
         db = raw.SparseTensorDenseMatMul(indices, values, shape, dy, adjoint_a=not adjoint_a)
-        db = conjugate(raw.Transpose(db, (1, 0))) if adjoint_b else db
+        db = conj(raw.Transpose(db, (1, 0))) if adjoint_b else db
     return None, da, None, db
 
 

@@ -84,3 +84,35 @@ def test_dispatch():
         tf.abs(x)
     with pytest.raises(ValueError, match="does not support dispatch"):
         tf.experimental.dispatch_for_api(tf.function)
+
+
+def test_assertions_and_checks_dispatch():
+    @tf.experimental.dispatch_for_binary_elementwise_assert_apis(Masked, Masked)
+    def compare(check, x, y):
+        return check(x.values[x.mask], y.values[x.mask])
+
+    @tf.experimental.dispatch_for_unary_elementwise_apis(Masked)
+    def unary(api, x):
+        return Masked(api(x.values), x.mask)
+
+    try:
+        tf.debugging.assert_equal(masked(), Masked([1.0, 5.0], [True, True]))
+        tf.debugging.assert_near(masked(), masked())
+        with pytest.raises(tf.errors.InvalidArgumentError, match="mine"):
+            tf.debugging.assert_less(masked(), masked(), message="mine")
+        assert tf.debugging.check_numerics(masked(), "bad").values.numpy().tolist() == [1, -2]
+        assert tf.as_string(masked(), precision=0).values.numpy().tolist() == [b"1", b"-2"]
+    finally:
+        for target in (compare, unary):
+            tf.experimental.unregister_dispatch_for(target)
+
+
+def test_every_function_that_a_dispatch_table_names_can_be_taken_over():
+    from headrace._src.api import type_dispatch
+    from headrace._src.api.ragged import overrides
+    from headrace._src.core.overrides import OVERRIDABLE
+
+    assert tf.debugging.Assert and tf.as_string and tf.math.abs and tf.nn.relu and tf.bitwise.invert  # Loads them.
+    assert tf.gather and tf.zeros and tf.split and tf.matmul and tf.norm and tf.dynamic_partition
+    named = type_dispatch._UNARY | type_dispatch._BINARY | type_dispatch._ASSERTIONS | set(overrides._RAGGED)
+    assert named - {function.__name__ for function in OVERRIDABLE} == set()

@@ -51,6 +51,15 @@ OPERATORS = {
     "permutation": (lambda: L.LinearOperatorPermutation([1, 2, 0, 3], tf.float64), np.eye(4)[[1, 2, 0, 3]]),
     "toeplitz": (lambda: L.LinearOperatorToeplitz(D, A[0]), scipy.linalg.toeplitz(D, A[0])),
     "tridiagonal": (lambda: L.LinearOperatorTridiag(A, "matrix"), np.triu(np.tril(A, 1), -1)),
+    "permutations": (
+        lambda: L.LinearOperatorPermutation([[1, 2, 0, 3], [3, 0, 1, 2]], tf.float64),
+        np.eye(4)[[[1, 2, 0, 3], [3, 0, 1, 2]], :],
+    ),
+    "tridiagonals": (lambda: L.LinearOperatorTridiag([A, A.T], "matrix"), np.triu(np.tril([A, A.T], 1), -1)),
+    "block_lower_batch": (
+        lambda: L.LinearOperatorBlockLowerTriangular([[full(SMALL)], [full([U[:2], V[:2]]), full(SMALL)]]),
+        np.array([np.block([[SMALL, 0 * SMALL], [x[:2], SMALL]]) for x in (U, V)]),
+    ),
     "circulant": (lambda: L.LinearOperatorCirculant(np.fft.fft(D), tf.float64), scipy.linalg.circulant(D)),
     "circulant_2d": (
         lambda: L.LinearOperatorCirculant2D(np.fft.fft2(SMALL), tf.float64),
@@ -74,6 +83,7 @@ def test_operator_acts_as_its_matrix(name):
         (operator.solvevec(D), np.linalg.solve(dense, D)),
         (operator.determinant(), np.linalg.det(dense)),
         (operator.log_abs_determinant(), np.linalg.slogdet(dense)[1]),
+        (operator.diag_part(), np.diagonal(dense, 0, -2, -1)),
         (operator.trace(), np.linalg.trace(dense)),
         (operator.cond(), np.linalg.cond(dense)),
         (operator.add_to_tensor(A), dense + A),
@@ -81,6 +91,34 @@ def test_operator_acts_as_its_matrix(name):
     for got, wanted in pairs:
         assert_allclose(got.numpy(), wanted, atol=1e-9)
     operator.assert_non_singular()
+
+
+def test_structured_operators_never_form_their_matrices():
+    size = 2**20  # A dense matrix would take terabytes.
+    ones = tf.ones([size], tf.float64)
+    diagonal = L.LinearOperatorDiag(4 * ones, is_positive_definite=True)
+    factor = L.LinearOperatorIdentity(2**10, dtype=tf.float64)
+    bands = L.LinearOperatorTridiag([ones, 4 * ones, 2 * ones], "sequence")
+    reversal = L.LinearOperatorPermutation(tf.range(size)[::-1], tf.float64)
+    diagonal.assert_non_singular(), diagonal.assert_self_adjoint(), diagonal.assert_positive_definite()
+    pairs = [
+        (diagonal.cond(), 1),
+        (diagonal.cholesky().trace(), 2 * size),
+        (diagonal.inverse().trace(), size / 4),
+        (L.LinearOperatorBlockDiag([diagonal, factor]).trace(), 4 * size + 2**10),
+        (L.LinearOperatorKronecker([factor, factor]).trace(), size),
+        (L.LinearOperatorKronecker([factor, factor]).determinant(), 1),
+        (bands.matvec(bands.solvevec(ones, adjoint=True), adjoint=True), 1),
+        (reversal.solvevec(tf.range(size, dtype=tf.float64))[0], size - 1),
+        (L.LinearOperatorCirculant(2 * ones, tf.float64).log_abs_determinant(), size * np.log(2)),
+        (L.LinearOperatorToeplitz(ones, ones).shape_tensor(), size),
+    ]
+    for got, wanted in pairs:
+        assert_allclose(got.numpy(), wanted)
+
+
+def test_a_kronecker_product_takes_no_columns():
+    assert OPERATORS["kronecker"][0]().matmul(np.zeros((4, 0))).shape == (4, 0)
 
 
 def test_operator_follows_a_variable():

@@ -139,3 +139,16 @@ def test_reduction_of_unknown_rank():
     spec = tf.RaggedTensorSpec(None, tf.int32, ragged_rank=1)
     total = tf.function(lambda x: tf.reduce_sum(x, 1), input_signature=[spec], autograph=False)
     assert listed(total(ragged(ROWS))) == [6, 0, 9]
+
+
+def test_assertions_and_losses_take_ragged_tensors():
+    x = tf.ragged.constant([[1.0, 2.0], [], [3.0]])
+    tf.debugging.assert_equal(x, x)
+    tf.debugging.assert_greater(x, 0)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="x < y"):
+        tf.debugging.assert_less(x, [[2.0], [0.0], [4.0]])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Inf"):
+        tf.debugging.check_numerics(x / 0, "bad")
+    loss = tf.nn.sigmoid_cross_entropy_with_logits(x * 0, x)
+    assert loss.row_lengths().numpy().tolist() == [2, 0, 1]
+    np.testing.assert_allclose(loss.values, np.log1p(np.exp([1, 2, 3])), 1e-6)

@@ -1,21 +1,16 @@
-"""What programs ask about how TensorFlow was built, and its requests for XLA, which every function here gets."""
+"""tf.sysconfig.get_build_info: what programs ask about how this copy was built."""
 
 from __future__ import annotations
 
-import contextlib
 import platform
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from headrace._src.api.compat import VERSION
-from headrace._src.base import nest
 from headrace._src.base.config import settings
 from headrace._src.base.revision import revision
 from headrace._src.core.placement import is_installed
-from headrace._src.core.state import state
-from headrace._src.tracing.function import function
 
 
 def _version_of(package: str) -> str | None:
@@ -50,19 +45,3 @@ def get_build_info() -> dict[str, Any]:
         cudnn = [_version_of(f"nvidia-cudnn-cu{major}") for major in (13, 12)]
         info.update(cuda_version=cuda[0] or cuda[1] or "unknown", cudnn_version=cudnn[0] or cudnn[1] or "unknown")
     return info
-
-
-def compile_computation(computation: Callable[..., Any], inputs: Any = None) -> Any:
-    """Runs `computation(*inputs)` as a traced function. A lone tensor or a flat sequence comes back as a list."""
-    outputs = function(computation)(*(inputs or ()))
-    if not nest.is_nested(outputs):
-        return None if outputs is None else [outputs]
-    return list(outputs) if isinstance(outputs, (list, tuple)) and not any(map(nest.is_nested, outputs)) else outputs
-
-
-@contextlib.contextmanager
-def jit_scope(compile_ops: Any = True, separate_compiled_gradients: bool = False) -> Iterator[None]:
-    """Changes nothing, since every graph that runs often is compiled. It cannot be used eagerly."""
-    if state.graph is None:
-        raise RuntimeError("xla.experimental.jit_scope is not supported when eager execution is enabled.")
-    yield

@@ -1,4 +1,4 @@
-"""Small helpers of the top level and of tf.compat: text, dimensions, versions, the logger and DLPack."""
+"""Small helpers of the top level and of tf.compat: text, dimensions, versions and the logger."""
 
 from __future__ import annotations
 
@@ -14,11 +14,9 @@ from typing import Any, Union
 import llvmlite
 import numpy as np
 
-from headrace._src.base import dtypes
 from headrace._src.base.revision import revision
 from headrace._src.base.tensor_shape import Dimension, TensorShape
-from headrace._src.core.conversion import convert_to_tensor
-from headrace._src.core.tensor import EagerTensor, Tensor
+from headrace._src.core.tensor import Tensor
 
 VERSION = "2.22.0"  # The release of TensorFlow whose behaviour this is.
 GIT_VERSION = f"v{VERSION}-headrace-g{revision()[:12]}"
@@ -63,6 +61,7 @@ def dimension_value(dimension: Any) -> int | None:
 
 
 def dimension_at_index(shape: TensorShape, index: int) -> Dimension:
+    """One size of a shape, as a `Dimension`."""
     return Dimension(shape[index])
 
 
@@ -93,27 +92,3 @@ def get_logger() -> logging.Logger:
         handler.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
         logger.addHandler(handler)
     return logger
-
-
-def to_dlpack(tf_tensor: Any) -> Any:
-    """Returns a DLPack capsule that holds a copy of the tensor."""
-    return convert_to_tensor(tf_tensor).__dlpack__()
-
-
-class _Exporter:
-    """NumPy takes an object that exports a capsule, not the capsule."""
-
-    def __init__(self, capsule: Any) -> None:
-        self.capsule = capsule
-
-    def __dlpack__(self, **_: Any) -> Any:
-        return self.capsule
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0  # The first CPU.
-
-
-def from_dlpack(dlcapsule: Any) -> Tensor:
-    """Returns a tensor with a copy of the capsule's contents, and uses the capsule up."""
-    array = np.from_dlpack(_Exporter(dlcapsule)).copy()
-    return EagerTensor(array, dtypes.from_numpy(array.dtype))

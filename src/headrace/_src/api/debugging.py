@@ -12,10 +12,13 @@ from typing import Any
 import numpy as np
 
 from headrace._src.api.effects import group
+from headrace._src.api.naming import published
+from headrace._src.api.precision import epsilon
 from headrace._src.base import dtypes, errors
 from headrace._src.base.tensor_shape import TensorShape
 from headrace._src.core.conversion import convert_all, convert_to_tensor
 from headrace._src.core.operation import Record
+from headrace._src.core.overrides import overridable
 from headrace._src.core.registry import raw
 from headrace._src.core.state import state
 from headrace._src.core.static import static_value
@@ -81,9 +84,7 @@ def _comparison(name: str, op: str, symbol: str) -> Callable[..., Any]:
         x, y = convert_all([x, y])
         return _require(getattr(raw, op)(x, y), f"x {symbol} y", {"x": x, "y": y}, message, summarize, name)
 
-    check.__name__ = check.__qualname__ = name
-    check.__doc__ = f"Raises InvalidArgumentError unless `x {symbol} y` holds for every element."
-    return check
+    return published(check, name, f"Raises InvalidArgumentError unless `x {symbol} y` holds for every element.")
 
 
 def _sign(name: str, op: str, symbol: str) -> Callable[..., Any]:
@@ -91,9 +92,7 @@ def _sign(name: str, op: str, symbol: str) -> Callable[..., Any]:
         x = convert_to_tensor(x)
         return _require(getattr(raw, op)(x, 0), f"x {symbol} 0", {"x": x}, message, summarize, name)
 
-    check.__name__ = check.__qualname__ = name
-    check.__doc__ = f"Raises InvalidArgumentError unless `x {symbol} 0` holds for every element."
-    return check
+    return published(check, name, f"Raises InvalidArgumentError unless `x {symbol} 0` holds for every element.")
 
 
 assert_equal = _comparison("assert_equal", "Equal", "==")
@@ -107,6 +106,7 @@ assert_non_negative = _sign("assert_non_negative", "GreaterEqual", ">=")
 assert_non_positive = _sign("assert_non_positive", "LessEqual", "<=")
 
 
+@overridable
 def assert_none_equal(
     x: Any, y: Any, summarize: int | None = None, message: Any = None, name: str | None = None
 ) -> Any:
@@ -115,6 +115,7 @@ def assert_none_equal(
     return _require(raw.NotEqual(x, y), "x != y", {"x": x, "y": y}, message, summarize, name)
 
 
+@overridable
 def assert_near(
     x: Any, y: Any, rtol: Any = None, atol: Any = None, message: Any = None, summarize: int | None = None,
     name: str | None = None,
@@ -124,13 +125,14 @@ def assert_near(
     if x.dtype not in dtypes.INEXACT:
         raise TypeError(f"assert_near compares floating-point or complex tensors, but got {x.dtype.name}.")
     real = x.dtype.real_dtype
-    default = 10 * (2.0**-7 if real is dtypes.bfloat16 else float(np.finfo(real.numpy).eps))
+    default = 10 * epsilon(real)
     rtol, atol = (convert_to_tensor(default if each is None else each, real) for each in (rtol, atol))
     gap, size = (raw.ComplexAbs(each, real) if x.dtype.is_complex else raw.Abs(each) for each in (x - y, y))
     claim = f"x close to y (else x and y not equal to tolerance rtol = {_summary(rtol, 1)}, atol = {_summary(atol, 1)})"
     return _require(gap <= atol + rtol * size, claim, {"x": x, "y": y}, message, summarize, name)
 
 
+@overridable
 def check_numerics(tensor: Any, message: str, name: str | None = None) -> Any:
     """Returns `tensor`, or raises InvalidArgumentError if it or its gradient has a NaN or an infinity."""
     return raw.CheckNumerics(tensor, message, name=name)

@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
+from headrace._src.api.naming import Function, published
 from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_all, convert_to_tensor
 from headrace._src.core.indexed_slices import IndexedSlices
 from headrace._src.core.operators import true_divide
 from headrace._src.core.overrides import overridable
 from headrace._src.core.registry import raw
-
-Function = Callable[..., Any]
-
-
-def published(function: Function, name: str, summary: str) -> Function:
-    """Gives a function made by a factory its own name and docstring, and makes it overridable."""
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = summary
-    return overridable(function)
 
 
 def unary(public: str, op: str, result: str) -> Function:
@@ -249,6 +240,8 @@ def polyval(coeffs: Any, x: Any, name: str | None = None) -> Any:
     if not coeffs:
         return raw.ZerosLike(x, name)
     x, total, *rest = convert_all([x, *coeffs])
+    if not rest:
+        return raw.AddV2(raw.ZerosLike(x), total, name)
     for coefficient in rest:
         total = total * x + coefficient
     return total

@@ -6,6 +6,7 @@ from typing import Any
 
 from headrace._src.api.arrays import cast
 from headrace._src.api.creation import zeros
+from headrace._src.api.precision import widened
 from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_all, convert_to_tensor
 from headrace._src.core.overrides import overridable
@@ -60,7 +61,8 @@ def bincount(
         size = size if maxlength is None else raw.Minimum(size, cast(maxlength, arr.dtype))
     if weights is not None:
         weights = convert_to_tensor(weights)
-        arr.shape.assert_is_compatible_with(weights.shape)
+        if weights.shape.num_elements() != 0:  # Empty weights stand for ones.
+            arr.shape.assert_is_compatible_with(weights.shape)
     if axis != -1:
         arr, weights = (x if x is None else raw.Reshape(x, [-1]) for x in (arr, weights))
     return raw.DenseBincount(arr, size, zeros([0], dtype) if weights is None else weights, binary_output, name)
@@ -80,6 +82,9 @@ def histogram_fixed_width_bins(
     (values, value_range), nbins = convert_all([values, value_range]), sizes.value(nbins)
     if type(nbins) is int and nbins <= 0:
         raise ValueError(f"Requires nbins > 0, but got {nbins}")
+    if values.dtype.is_integer:  # Their differences could overflow.
+        values, value_range = cast(values, dtypes.float64), cast(value_range, dtypes.float64)
+    values, value_range = widened(values), widened(value_range)
     scaled = (values - value_range[0]) / (value_range[1] - value_range[0])
     count = cast(nbins, scaled.dtype)
     return raw.Cast(raw.Minimum(raw.Maximum(raw.Floor(scaled * count), 0), count - 1), dtype, name=name)

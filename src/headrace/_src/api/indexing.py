@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from headrace._src.api.naming import named
 from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.overrides import overridable
@@ -98,9 +99,7 @@ def _combining(name: str, op: str, doc: str) -> Any:
     def function(tensor: Any, indices: Any, updates: Any, bad_indices_policy: str = "", name: str | None = None) -> Any:
         return getattr(raw, op)(tensor, indices, updates, bad_indices_policy, name)
 
-    function.__name__ = function.__qualname__ = f"tensor_scatter_nd_{name}"
-    function.__doc__ = f"A copy of `tensor` in which each addressed slice {doc}."
-    return function
+    return named(function, f"tensor_scatter_nd_{name}", f"A copy of `tensor` in which each addressed slice {doc}.")
 
 
 tensor_scatter_nd_add = _combining("add", "TensorScatterAdd", "has its updates added")

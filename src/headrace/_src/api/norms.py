@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace._src.api import elementwise
-from headrace._src.api.reductions import all_axes, narrowed, reduce_max, reduce_sum, squared_magnitude, widened
+from headrace._src.api.precision import narrowed, widened
+from headrace._src.api.reductions import all_axes, reduce_max, reduce_sum, squared_magnitude
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.indexed_slices import IndexedSlices
 from headrace._src.core.overrides import overridable
@@ -54,13 +55,16 @@ def _present(t_list: Any) -> list[Any]:
     return [_values(t) for t in t_list if t is not None]
 
 
+def _wide_norm(tensors: list[Any], name: str | None) -> Any:
+    return raw.Sqrt(raw.AddN([reduce_sum(raw.Square(widened(x))) for x in tensors]), name)
+
+
 def global_norm(t_list: Any, name: str | None = None) -> Any:
     """Returns the L2 norm of all the elements of a list of tensors. Nones are ignored."""
     present = _present(t_list)
     if not present:
         return convert_to_tensor(0.0)
-    total = raw.AddN([reduce_sum(raw.Square(widened(x))) for x in present])
-    return narrowed(raw.Sqrt(total, name), present[0].dtype)
+    return narrowed(_wide_norm(present, name), present[0].dtype)
 
 
 def clip_by_global_norm(t_list: Any, clip_norm: Any, use_norm: Any = None, name: str | None = None) -> Any:
@@ -69,10 +73,15 @@ def clip_by_global_norm(t_list: Any, clip_norm: Any, use_norm: Any = None, name:
     If the norm is infinite or NaN, every element becomes NaN.
     """
     present = _present(t_list)
-    size = global_norm(present, name) if use_norm is None else convert_to_tensor(use_norm)
+    if use_norm is None and present:
+        size, dtype = _wide_norm(present, name), present[0].dtype  # It may be too large for half precision.
+        clip_norm = widened(convert_to_tensor(clip_norm, dtype)) if hasattr(clip_norm, "dtype") else clip_norm
+    else:
+        size = convert_to_tensor(0.0 if use_norm is None else use_norm)
+        dtype = size.dtype
     scale = raw.SelectV2(size <= clip_norm, 1, raw.DivNoNan(clip_norm, size)) + (size - size)
-    scaled = (x * narrowed(scale, x.dtype) for x in present)
-    return [None if t is None else _like(t, next(scaled)) for t in t_list], size
+    scaled = (narrowed(wide * narrowed(scale, wide.dtype), x.dtype) for x in present for wide in [widened(x)])
+    return [None if t is None else _like(t, next(scaled)) for t in t_list], narrowed(size, dtype)
 
 
 @overridable

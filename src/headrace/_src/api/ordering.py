@@ -54,17 +54,10 @@ def _sorted(values: Any, axis: Any, direction: str, want_indices: bool) -> Tenso
     x, axis = convert_to_tensor(values), sizes.value(axis)
     if type(axis) is not int:
         raise ValueError(f"The value of `axis` must be known, and a scalar. Received: {axis}")
-    perm = None
-    if axis != -1 and x.ndim is None:
-        axes, last = raw.Range(0, raw.Rank(x), 1), raw.Rank(x) - 1
-        chosen = axis % raw.Rank(x) if axis < 0 else axis
-        perm = raw.SelectV2(axes == chosen, last, raw.SelectV2(axes == last, chosen, axes))
-    elif axis != -1:
-        rank = x.ndim
-        axis = shapes.axis_in(axis, rank)
-        perm = None if axis == rank - 1 else [*range(axis), rank - 1, *range(axis + 1, rank - 1), axis]
+    if x.ndim is not None:
+        shapes.axis_in(axis, x.ndim)
+    perm = sizes.last_axis_swap(x, axis)
     x = x if perm is None else raw.Transpose(x, perm)
-    shapes.axis_in(-1, 1 if x.ndim is None else x.ndim)
     size = sizes.of(x)[-1]
     if direction == "DESCENDING":
         result = raw.TopKV2(x, size)[want_indices]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from headrace._src.api.naming import named
 from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import raw
@@ -34,14 +35,9 @@ def fake_quant_with_min_max_vars(
 
 
 def fake_quant_with_min_max_vars_gradient(
-    gradients: Any,
-    inputs: Any,
-    min: Any,
-    max: Any,
-    num_bits: int = 8,
-    narrow_range: bool = False,
+    gradients: Any, inputs: Any, min: Any, max: Any, num_bits: int = 8, narrow_range: bool = False,
     name: str | None = None,
-) -> Any:
+) -> Any:  # fmt: skip
     """The gradients of the inputs and of the two ends of the range."""
     return raw.FakeQuantWithMinMaxVarsGradient(gradients, inputs, min, max, num_bits, narrow_range, name)
 
@@ -54,14 +50,9 @@ def fake_quant_with_min_max_vars_per_channel(
 
 
 def fake_quant_with_min_max_vars_per_channel_gradient(
-    gradients: Any,
-    inputs: Any,
-    min: Any,
-    max: Any,
-    num_bits: int = 8,
-    narrow_range: bool = False,
+    gradients: Any, inputs: Any, min: Any, max: Any, num_bits: int = 8, narrow_range: bool = False,
     name: str | None = None,
-) -> Any:
+) -> Any:  # fmt: skip
     """The gradients of the inputs and of the ends of each channel's range."""
     return raw.FakeQuantWithMinMaxVarsPerChannelGradient(gradients, inputs, min, max, num_bits, narrow_range, name)
 
@@ -101,9 +92,9 @@ def _round_trip(name: str, op: str, gradient: str) -> Any:
         attrs = signed_input, num_bits, range_given, round_mode, narrow_range, _channel_axis(x, axis)
         return getattr(raw, op)(x, input_min, input_max, *attrs, name)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"Rounds to the levels of a `num_bits` integer scaled to the range. The gradient {gradient}."
-    return function
+    return named(
+        function, name, f"Rounds to the levels of a `num_bits` integer scaled to the range. The gradient {gradient}."
+    )
 
 
 quantize_and_dequantize = _round_trip("quantize_and_dequantize", "QuantizeAndDequantizeV2", "passes unchanged")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from headrace._src.api.elementwise import Function, published
+from headrace._src.api.naming import Function, published
+from headrace._src.api.precision import narrowed, widened
 from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.overrides import overridable
@@ -38,15 +39,6 @@ reduce_min = _reduction("reduce_min", "Min", "the smallest element")
 reduce_all = _reduction("reduce_all", "All", "whether every element is true")
 reduce_any = _reduction("reduce_any", "Any", "whether any element is true")
 reduce_euclidean_norm = _reduction("reduce_euclidean_norm", "EuclideanNorm", "the root of the sum of squares")
-
-
-def widened(x: Any) -> Any:
-    """Takes half precision to float32, for a computation of several steps."""
-    return raw.Cast(x, dtypes.float32) if x.dtype.is_floating and x.dtype.size == 2 else x
-
-
-def narrowed(x: Any, dtype: dtypes.DType) -> Any:
-    return x if x.dtype is dtype else raw.Cast(x, dtype)
 
 
 def squared_magnitude(x: Any) -> Any:
@@ -94,13 +86,6 @@ def count_nonzero(
     x = convert_to_tensor(input)
     present = x if x.dtype.is_bool else raw.NotEqual(x, "" if x.dtype is dtypes.string else 0)
     return narrowed(reduce_sum(raw.Cast(present, dtypes.int64), axis, keepdims, name), dtypes.as_dtype(dtype))
-
-
-def zero_fraction(value: Any, name: str | None = None) -> Any:
-    """Returns the share of elements that are zero, as float32. It is NaN for an empty tensor."""
-    x = convert_to_tensor(value)
-    size = raw.Size(x, dtypes.int64)
-    return raw.Cast((size - count_nonzero(x)) / size, dtypes.float32, name=name)
 
 
 @overridable

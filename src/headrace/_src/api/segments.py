@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from headrace._src.api.elementwise import Function, published
-from headrace._src.api.reductions import narrowed, widened
+from headrace._src.api.naming import Function, published
+from headrace._src.api.precision import narrowed, widened
+from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.overrides import overridable
 from headrace._src.core.registry import raw
@@ -39,6 +40,7 @@ unsorted_segment_min = _unsorted("unsorted_segment_min", "UnsortedSegmentMin", "
 
 def _averaged(data: Any, segment_ids: Any, num_segments: Any, root: bool, name: str | None) -> Any:
     data, ids = convert_to_tensor(data), convert_to_tensor(segment_ids)
+    ids = raw.Cast(ids, dtypes.int32) if ids.dtype.is_integer and ids.dtype.size < 4 else ids  # They are counted in it.
     total = raw.UnsortedSegmentSum(widened(data), ids, num_segments, name)
     sizes = raw.Cast(raw.Maximum(raw.UnsortedSegmentSum(raw.OnesLike(ids), ids, num_segments), 1), total.dtype)
     mean = total / by_row(raw.Sqrt(sizes) if root else sizes, total)

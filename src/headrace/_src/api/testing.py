@@ -1,4 +1,4 @@
-"""tf.test: a TestCase that compares tensors, a gradient checker, and what the build supports."""
+"""tf.test: a TestCase that compares tensors, and the function that runs tests."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ import numpy as np
 
 from headrace._src.api.benchmark import run_benchmarks
 from headrace._src.api.compat import GRAPH_DEF_VERSION
-from headrace._src.api.devices import DeviceSpec
+from headrace._src.api.devices import DeviceSpec, device, gpu_device_name
 from headrace._src.api.proto_assertions import assert_protos_equal
 from headrace._src.api.session import Session, get_default_session
 from headrace._src.base import dtypes, errors, nest
@@ -28,7 +28,6 @@ from headrace._src.core.conversion import convert_to_tensor, to_array
 from headrace._src.core.graph import building
 from headrace._src.core.state import state
 from headrace._src.core.tensor import Tensor
-from headrace._src.tracing.tape import GradientTape
 
 _SEED = 87654321
 
@@ -69,6 +68,13 @@ def _pairs(a: Any, b: Any, path: str = "") -> Iterator[tuple[np.ndarray, np.ndar
         raise AssertionError(f"Mismatched lengths at {path or 'the top'}: {len(a)} vs {len(b)}")
     for place, (first, second) in enumerate(zip(a, b)):
         yield from _pairs(first, second, f"{path}[{place}]")
+
+
+def _placed(use_gpu: bool, force_gpu: bool) -> contextlib.AbstractContextManager[None]:
+    """Where a test's session puts the ops that are made in it."""
+    if force_gpu:
+        return device(gpu_device_name() or "/device:GPU:0")
+    return contextlib.nullcontext() if use_gpu else device("/device:CPU:0")
 
 
 class TestCase(unittest.TestCase):
@@ -118,7 +124,10 @@ class TestCase(unittest.TestCase):
     def session(self, graph: Any = None, config: Any = None, use_gpu: bool = True, force_gpu: bool = False) -> Any:
         """A new session, as the default one. In eager code it only evaluates."""
         eager = state.graph is None and graph is None
-        with contextlib.nullcontext(_EagerSession(self)) if eager else Session(graph=graph, config=config) as session:
+        if eager:
+            yield _EagerSession(self)
+            return
+        with Session(graph=graph, config=config) as session, _placed(use_gpu, force_gpu):
             yield session
 
     @contextlib.contextmanager
@@ -129,7 +138,7 @@ class TestCase(unittest.TestCase):
         if state.graph is None and graph is None:
             yield _EagerSession(self)
             return
-        with building(graph or state.graph), self._cached().as_default() as session:
+        with building(graph or state.graph), self._cached().as_default() as session, _placed(use_gpu, force_gpu):
             yield session
 
     def _cached(self) -> Session:
@@ -331,42 +340,6 @@ class _EagerSession:
         if feed_dict:
             raise RuntimeError("feed_dict is not supported when eager execution is enabled.")
         return self._case.evaluate(fetches)
-
-
-def _reals(array: Any) -> np.ndarray:
-    """The elements in a row, a complex one as its two parts."""
-    array = np.array(array, order="C").reshape(-1)
-    return array.view(array.real.dtype) if array.dtype.kind == "c" else array
-
-
-def _from_reals(reals: np.ndarray, like: Any) -> Any:
-    return convert_to_tensor(reals.view(like.dtype.numpy).reshape(like._dims))
-
-
-def compute_gradient(f: Callable[..., Any], x: Sequence[Any], delta: float | None = None) -> tuple[Any, Any]:
-    """Returns the Jacobians of `f` for each input, by backpropagation and by central differences.
-
-    Each has a row for each element of the output and a column for each element of that input.
-    """
-    if not isinstance(x, (list, tuple)):
-        raise ValueError(f"`x` must be a list or tuple of values convertible to a Tensor, but is {type(x)}.")
-    step, xs = 1 / 1024 if delta is None else delta, [convert_to_tensor(each) for each in x]
-    theoretical, numerical = [], []
-    for place, source in enumerate(xs):
-        with GradientTape(persistent=True) as tape:
-            tape.watch(source)
-            y = convert_to_tensor(f(*xs))
-        point, outputs = _reals(source), _reals(y)
-        exact, estimate = (np.zeros((outputs.size, point.size), point.dtype) for _ in range(2))
-        for row, seed in enumerate(np.eye(outputs.size, dtype=outputs.dtype)):
-            exact[row] = _reals(convert_to_tensor(tape.gradient(y, source, _from_reals(seed, y), "zero")))
-        for column, unit in enumerate(np.eye(point.size, dtype=point.dtype)):
-            moved = (_from_reals((point + sign * step * unit).astype(point.dtype), source) for sign in (1, -1))
-            high, low = (_reals(convert_to_tensor(f(*xs[:place], each, *xs[place + 1 :]))) for each in moved)
-            estimate[:, column] = (high - low) / (2 * step)
-        theoretical.append(exact)
-        numerical.append(estimate)
-    return tuple(theoretical), tuple(numerical)
 
 
 def main(argv: list[str] | None = None) -> Any:

@@ -13,17 +13,9 @@ from headrace._src.ops.random.streams import get_seed
 
 # Yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia.
 _COLORS: list[list[float]] = [
-    [1, 1, 0],
-    [0, 0, 1],
-    [1, 0, 0],
-    [0, 1, 0],
-    [0.5, 0, 0.5],
-    [0.5, 0.5, 0],
-    [0.5, 0, 0],
-    [0, 0, 0.5],
-    [0, 1, 1],
+    [1, 1, 0], [0, 0, 1], [1, 0, 0], [0, 1, 0], [0.5, 0, 0.5], [0.5, 0.5, 0], [0.5, 0, 0], [0, 0, 0.5], [0, 1, 1],
     [1, 0, 1],
-]
+]  # fmt: skip
 
 
 def non_max_suppression(
@@ -66,7 +58,13 @@ def non_max_suppression_padded(
     if not pad_to_max_output_size:
         raise ValueError("`pad_to_max_output_size` must be True for batched input.")
     if boxes.shape[0] is None:
-        raise ValueError("The batch size of `boxes` must be known.")
+        from headrace._src.api.functional import map_fn
+
+        return map_fn(
+            lambda pair: non_max_suppression_padded(pair[0], pair[1], *limits),
+            (boxes, scores),
+            fn_output_signature=(dtypes.int32, dtypes.int32),
+        )
     pairs = zip(raw.Unpack(boxes, boxes.shape[0]), raw.Unpack(scores, boxes.shape[0]))
     indices, counts = zip(*(non_max_suppression_padded(*pair, *limits) for pair in pairs))
     return raw.Pack(indices), raw.Pack(counts)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace._src.api.precision import widened
 from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import raw
@@ -35,11 +36,13 @@ def convert_image_dtype(image: Any, dtype: Any, saturate: bool = False, name: st
         raise AttributeError(f"dtype must be either floating point or integer, but is {dtype.name}")
     if source is dtype:
         return image
+    if dtype.is_floating and dtype.size == 2 and source.is_integer and source.size > 1:  # It cannot hold the scale.
+        return raw.Cast(convert_image_dtype(image, dtypes.float32), dtype, name=name)
     if dtype.is_floating:
         image = raw.Cast(image, dtype)
         return image if source.is_floating else raw.Mul(image, 1.0 / source.max, name)
     if source.is_floating:
-        image = image * (dtype.max + 0.5)
+        image = (widened(image) if dtype.size > 1 else image) * (dtype.max + 0.5)
     elif source.max > dtype.max:
         image = image // ((int(source.max) + 1) // (int(dtype.max) + 1))
     image = raw.Cast(_saturated(image, dtype) if saturate else image, dtype)
@@ -123,6 +126,8 @@ def adjust_gamma(image: Any, gamma: Any = 1, gain: Any = 1) -> Tensor:
     """Returns `gain * image ** gamma`, on the scale where floats span [0, 1]."""
     if isinstance(gamma, (int, float)) and gamma < 0:
         raise ValueError("Gamma should be a non-negative real number.")
+    if hasattr(gamma, "__tf_tensor__"):
+        raw.Assert(raw.All(raw.Reshape(gamma >= 0, (-1,)), 0), ["`gamma` must not be negative, but is", gamma])
     return _in_floats(lambda x: x**gamma * gain, image)
 
 

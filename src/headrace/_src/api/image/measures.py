@@ -87,6 +87,7 @@ def ssim_multiscale(
 def total_variation(images: Any, name: str | None = None) -> Tensor:
     """The sum, for each image, of the absolute differences between neighbouring pixels."""
     x, axes = as_images(images, needs_rank=False), (-3, -2, -1)
+    x = raw.Cast(x, dtypes.int64) if x.dtype.is_unsigned else x  # A difference would wrap round.
     down, across = x[..., 1:, :, :] - x[..., :-1, :, :], x[..., 1:, :] - x[..., :-1, :]
     return raw.AddV2(raw.Sum(abs(down), axes), raw.Sum(abs(across), axes), name)
 

@@ -74,6 +74,20 @@ class _Blocks(LinearOperator):
             return [part[..., 0] for part in self.solve(list(map(self._column, rhs)), adjoint)]
         return super().solvevec(rhs, adjoint)
 
+    def _determinant(self) -> Any:
+        product = functools.reduce(raw.Mul, [block.determinant() for block in self._diagonal_blocks()])
+        return raw.BroadcastTo(product, self.batch_shape_tensor())
+
+    def _log_abs_determinant(self) -> Any:
+        total = sum(block.log_abs_determinant() for block in self._diagonal_blocks())
+        return raw.BroadcastTo(total, self.batch_shape_tensor())
+
+    def _diag_part(self) -> Any:
+        if not inherited(self._diagonal_blocks(), "is_square"):
+            return super()._diag_part()
+        parts = [in_batch(block.diag_part(), self._sizes()[:-2], 1) for block in self._diagonal_blocks()]
+        return raw.ConcatV2(parts, -1)
+
     def _stacked(self, rows: Sequence[Any], starts: Sizes) -> Any:
         width = sum(self._lengths(-1))
         return _joined([padded(x, -1, at, width - at - sizes_of(x)[-1]) for x, at in zip(rows, starts)], -2)
@@ -110,12 +124,6 @@ class LinearOperatorBlockDiag(_Blocks):
         parts = raw.SplitV(x, self._lengths(-1), -2, len(self.operators))
         return _joined([operator.solve(part, adjoint) for operator, part in zip(self.operators, parts)], -2)
 
-    def _determinant(self) -> Any:
-        return functools.reduce(raw.Mul, [operator.determinant() for operator in self.operators])
-
-    def _log_abs_determinant(self) -> Any:
-        return sum(operator.log_abs_determinant() for operator in self.operators)
-
 
 class LinearOperatorBlockLowerTriangular(_Blocks):
     """Rows of operators, where row i has i + 1 blocks and ends with a square one."""
@@ -136,6 +144,10 @@ class LinearOperatorBlockLowerTriangular(_Blocks):
 
     def _diagonal_blocks(self) -> Sequence[LinearOperator]:
         return [row[-1] for row in self.operators]
+
+    def _sizes(self) -> Sizes:
+        batch = broadcast_sizes(*(block._sizes()[:-2] for row in self.operators for block in row))
+        return [*batch, sum(self._lengths(-2)), sum(self._lengths(-1))]
 
     def _to_dense(self) -> Any:
         rows = [_joined([block.to_dense() for block in row], -1) for row in self.operators]
@@ -166,14 +178,30 @@ class LinearOperatorKronecker(LinearOperator):
             taken = operator._sizes()[-2 if adjoint else -1]
             x = raw.Reshape(x, [*batch, taken, height * width // taken])
             x = m.transposed(getattr(operator, method)(x, adjoint))
-        *batch, height, width = sizes_of(x)
-        return m.transposed(raw.Reshape(x, [*batch, columns, height * width // columns]))
+        return m.transposed(raw.Reshape(x, [*sizes_of(x)[:-2], columns, self._sizes()[-1 if adjoint else -2]]))
 
     def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
         return self._each_factor("matmul", m.adjoint(x) if adjoint_arg else x, adjoint)
 
     def _over(self, x: Any, adjoint: bool) -> Any:
         return self._each_factor("solve", x, adjoint)
+
+    def _diag_part(self) -> Any:
+        if not inherited(self.operators, "is_square"):
+            return super()._diag_part()
+        diagonal = self.operators[0].diag_part()
+        for operator in self.operators[1:]:
+            grid = diagonal[..., :, None] * operator.diag_part()[..., None, :]
+            *batch, rows, columns = sizes_of(grid)
+            diagonal = raw.Reshape(grid, [*batch, rows * columns])
+        return diagonal
+
+    def _determinant(self) -> Any:
+        if not inherited(self.operators, "is_square"):
+            return super()._determinant()
+        size = self._sizes()[-1]
+        powers = [x.determinant() ** raw.Cast(size // x._sizes()[-1], self.dtype) for x in self.operators]
+        return functools.reduce(raw.Mul, powers)
 
     def _log_abs_determinant(self) -> Any:
         size = self._sizes()[-1]

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from headrace._src.api import elementwise
-from headrace._src.api.elementwise import Function, published
+from headrace._src.api.naming import Function, published
+from headrace._src.api.precision import epsilon
 from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_all, convert_to_tensor
 from headrace._src.core.registry import raw
@@ -194,8 +193,7 @@ def _rounding_error(a: Any) -> Any:
     if not (a.dtype.is_floating or a.dtype.is_complex):
         raise TypeError(f"`a` must have a floating point dtype, but has {a.dtype.name}.")
     dtype = a.dtype.real_dtype
-    epsilon = 2.0**-7 if dtype is dtypes.bfloat16 else float(np.finfo(dtype.numpy).eps)
-    return raw.Cast(raw.Maximum(m.size_of(a, -2), m.size_of(a, -1)), dtype) * epsilon
+    return raw.Cast(raw.Maximum(m.size_of(a, -2), m.size_of(a, -1)), dtype) * epsilon(dtype)
 
 
 def matrix_rank(a: Any, tol: Any = None, validate_args: bool = False, name: str | None = None) -> Any:

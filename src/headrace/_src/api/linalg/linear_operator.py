@@ -70,6 +70,7 @@ class LinearOperator(Module):
     """
 
     is_non_singular, is_self_adjoint, is_positive_definite = map(_hint, _HINTS[:3])
+    _is_diagonal = False
 
     def __init__(
         self, dtype: Any, graph_parents: Any = None, is_non_singular: Hint = None, is_self_adjoint: Hint = None,
@@ -192,6 +193,12 @@ class LinearOperator(Module):
     def _diag_part(self) -> Any:
         return m.diagonal(self._to_dense())
 
+    def _singular_values(self) -> Any:
+        return functions.svd(self._to_dense(), compute_uv=False)
+
+    def _cholesky(self) -> LinearOperator:
+        return LinearOperatorLowerTriangular(raw.Cholesky(self._to_dense()), is_non_singular=True)
+
     def _operand(self, value: Any, axis: int) -> Any:
         """Converts a matrix whose rows must match this operator's `axis`."""
         x = convert_to_tensor(value, None, None if hasattr(value, "dtype") else self.dtype)
@@ -264,8 +271,8 @@ class LinearOperator(Module):
 
     def cond(self, name: str = "cond") -> Any:
         """Returns the ratio of the largest singular value to the smallest."""
-        values = functions.svd(self._to_dense(), compute_uv=False)
-        return values[..., 0] / values[..., -1]
+        values = self._singular_values()
+        return raw.Max(values, -1) / raw.Min(values, -1)
 
     def adjoint(self, name: str = "adjoint") -> LinearOperator:
         return self if self.is_self_adjoint else LinearOperatorAdjoint(self)
@@ -281,7 +288,7 @@ class LinearOperator(Module):
         """Returns the lower triangular factor of an operator that is self-adjoint and positive definite."""
         if not (self.is_self_adjoint and self.is_positive_definite):
             raise ValueError("Cannot take the Cholesky decomposition: not a positive definite self-adjoint matrix.")
-        return LinearOperatorLowerTriangular(raw.Cholesky(self._to_dense()), is_non_singular=True)
+        return self._cholesky()
 
     def _assert(self, condition: Any, message: str) -> Any:
         return raw.Assert(reduce_all(condition), [f"{self.name} {message}"])
@@ -370,6 +377,9 @@ class LinearOperatorAdjoint(LinearOperator):
     def _determinant(self) -> Any:
         return conj(self.operator.determinant())
 
+    def _diag_part(self) -> Any:
+        return conj(self.operator.diag_part())
+
     def _log_abs_determinant(self) -> Any:
         return self.operator.log_abs_determinant()
 
@@ -395,6 +405,9 @@ class LinearOperatorInversion(LinearOperator):
 
     def _determinant(self) -> Any:
         return 1 / self.operator.determinant()
+
+    def _diag_part(self) -> Any:
+        return 1 / self.operator.diag_part() if self.operator._is_diagonal else super()._diag_part()
 
     def _log_abs_determinant(self) -> Any:
         return -self.operator.log_abs_determinant()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from headrace._src.api import products
+from headrace._src.api import elementwise, ordering, products
 from headrace._src.api.linalg import functions
 from headrace._src.api.linalg.linear_operator import (
     Hint,
@@ -36,6 +36,12 @@ def _given_sizes(value: Any, name: str, rank: int) -> Sizes:
     return list(raw.Reshape(raw.Cast(x, dtypes.int32), (-1,))) if known is None else known.ravel().tolist()
 
 
+def _square_sizes(vectors: Any) -> Sizes:
+    """Those of square matrices that have a row for each element of the last axis."""
+    sizes = sizes_of(vectors)
+    return [*sizes, sizes[-1]]
+
+
 class LinearOperatorFullMatrix(LinearOperator):
     """A batch of dense matrices."""
 
@@ -55,9 +61,10 @@ class LinearOperatorFullMatrix(LinearOperator):
 class _Diagonal(LinearOperator):
     """A subclass gives `_diag_part`."""
 
+    _is_diagonal = True
+
     def _sizes(self) -> Sizes:
-        sizes = sizes_of(self._diag_part())
-        return [*sizes, sizes[-1]]
+        return _square_sizes(self._diag_part())
 
     def _to_dense(self) -> Any:
         return m.from_diagonal(self._diag_part())
@@ -77,8 +84,23 @@ class _Diagonal(LinearOperator):
     def _log_abs_determinant(self) -> Any:
         return raw.Sum(log_abs(self._diag_part()), -1)
 
+    def _singular_values(self) -> Any:
+        return elementwise.abs(self._diag_part())
+
     def eigvals(self, name: str = "eigvals") -> Any:
         return self.diag_part()
+
+    def _cholesky(self) -> LinearOperator:
+        return LinearOperatorDiag(raw.Sqrt(self._diag_part()), is_self_adjoint=True, is_positive_definite=True)
+
+    def assert_non_singular(self, name: str = "assert_non_singular") -> Any:
+        return self._assert(self._singular_values() > 0, "is singular: its diagonal has a zero.")
+
+    def assert_self_adjoint(self, name: str = "assert_self_adjoint") -> Any:
+        return self._assert(raw.Equal(elementwise.imag(self._diag_part()), 0), "is not self-adjoint.")
+
+    def assert_positive_definite(self, name: str = "assert_positive_definite") -> Any:
+        return self._assert(elementwise.real(self._diag_part()) > 0, "is not positive definite.")
 
 
 class LinearOperatorDiag(_Diagonal):
@@ -167,8 +189,7 @@ class LinearOperatorHouseholder(LinearOperator):
         )
 
     def _sizes(self) -> Sizes:
-        sizes = sizes_of(self.reflection_axis)
-        return [*sizes, sizes[-1]]
+        return _square_sizes(self.reflection_axis)
 
     def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
         x, axis = m.adjoint(x) if adjoint_arg else x, raw.ExpandDims(self.reflection_axis, -1)
@@ -196,6 +217,17 @@ class LinearOperatorPermutation(LinearOperator):
     def _to_dense(self) -> Any:
         return permutation_matrix(convert_to_tensor(self.perm), self.dtype)
 
+    def _sizes(self) -> Sizes:
+        return _square_sizes(self.perm)
+
+    def _times(self, x: Any, adjoint: bool) -> Any:
+        rows = ordering.argsort(self.perm) if adjoint else self.perm
+        batch = broadcast_sizes(sizes_of(rows)[:-1], sizes_of(x)[:-2])
+        return raw.GatherV2(in_batch(x, batch), in_batch(rows, batch, 1), -2, len(batch))
+
+    def _over(self, x: Any, adjoint: bool) -> Any:
+        return self._times(x, not adjoint)
+
 
 class LinearOperatorToeplitz(LinearOperator):
     """Matrices with constant diagonals, given by their first column and row."""
@@ -209,9 +241,11 @@ class LinearOperatorToeplitz(LinearOperator):
         if not self.col.shape[-1:].is_compatible_with(self.row.shape[-1:]):
             raise ValueError(f"Expected a square matrix, got `col` {self.col.shape} and `row` {self.row.shape}.")
 
+    def _sizes(self) -> Sizes:
+        return [*broadcast_sizes(sizes_of(self.col)[:-1], sizes_of(self.row)[:-1]), *_square_sizes(self.col)[-2:]]
+
     def _to_dense(self) -> Any:
-        batch = broadcast_sizes(sizes_of(self.col)[:-1], sizes_of(self.row)[:-1])
-        size = sizes_of(self.col)[-1]
+        *batch, _, size = self._sizes()
         line = raw.ConcatV2([in_batch(self.row, batch, 1)[..., :0:-1], in_batch(self.col, batch, 1)], -1)
         steps = raw.Range(0, size, 1)
         return raw.GatherV2(line, raw.ExpandDims(steps, 1) - steps + (size - 1), -1)
@@ -228,8 +262,31 @@ class LinearOperatorTridiag(LinearOperator):
         self.diagonals, self.diagonals_format = diagonals, diagonals_format
         self._begin(functions.compact_diagonals(diagonals, diagonals_format).dtype, locals(), is_square=True)
 
+    def _bands(self) -> Any:
+        return functions.compact_diagonals(self.diagonals, self.diagonals_format)
+
+    def _operands(self, x: Any, adjoint: bool) -> tuple[Any, Any]:
+        """The bands of the matrices or their adjoints, and `x`, with one batch shape."""
+        bands = self._bands()
+        if adjoint:
+            above, main, below = raw.Unpack(conj(bands), 3, -2)
+            bands = raw.Pack([raw.Roll(below, -1, -1), main, raw.Roll(above, 1, -1)], -2)
+        return in_batch(bands, sizes_of(x)[:-2]), in_batch(x, sizes_of(bands)[:-2])
+
+    def _sizes(self) -> Sizes:
+        return _square_sizes(self._diag_part())
+
+    def _diag_part(self) -> Any:
+        return self._bands()[..., 1, :]
+
+    def _times(self, x: Any, adjoint: bool) -> Any:
+        return functions.tridiagonal_matmul(*self._operands(x, adjoint))
+
+    def _over(self, x: Any, adjoint: bool) -> Any:
+        return functions.tridiagonal_solve(*self._operands(x, adjoint))
+
     def _to_dense(self) -> Any:
-        bands = functions.compact_diagonals(self.diagonals, self.diagonals_format)
+        bands = self._bands()
         return raw.MatrixDiagV3(bands, (-1, 1), m.size_of(bands, -1), m.size_of(bands, -1), 0, "LEFT_RIGHT")
 
 
@@ -257,15 +314,8 @@ class LinearOperatorCirculant(LinearOperator):
         return raw.Cast(x, dtypes.complex128 if self.dtype.real_dtype is dtypes.float64 else dtypes.complex64)
 
     def _transform(self, x: Any, inverse: bool) -> Any:
-        forms = (
-            transforms.fft,
-            transforms.fft2d,
-            transforms.fft3d,
-            transforms.ifft,
-            transforms.ifft2d,
-            transforms.ifft3d,
-        )
-        return forms[3 * inverse + self.block_depth - 1](self._complex(x))
+        name = ("ifft" if inverse else "fft") + ("", "2d", "3d")[self.block_depth - 1]
+        return getattr(transforms, name)(self._complex(x))
 
     def convolution_kernel(self, name: str = "convolution_kernel") -> Any:
         return raw.Cast(self._transform(self.spectrum, True), self.dtype)
@@ -275,6 +325,20 @@ class LinearOperatorCirculant(LinearOperator):
         for size in sizes[-self.block_depth :]:
             count = count * size
         return [*sizes[: -self.block_depth], count, count]
+
+    def _eigenvalues(self) -> Any:
+        """A real operator keeps only the real part of its kernel, whatever the spectrum."""
+        spectrum = self.spectrum if self.dtype.is_complex else self._transform(self.convolution_kernel(), False)
+        return raw.Reshape(self._complex(spectrum), self._sizes()[:-1])
+
+    def _determinant(self) -> Any:
+        return raw.Cast(raw.Prod(self._eigenvalues(), -1), self.dtype)
+
+    def _log_abs_determinant(self) -> Any:
+        return raw.Cast(raw.Sum(log_abs(self._eigenvalues()), -1), self.dtype)
+
+    def _diag_part(self) -> Any:
+        return raw.BroadcastTo(raw.Cast(raw.Mean(self._eigenvalues(), -1, True), self.dtype), self._sizes()[:-1])
 
     def _filter(self, x: Any, gains: Any) -> Any:
         *batch, rows, columns = sizes_of(x)

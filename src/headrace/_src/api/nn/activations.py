@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from headrace._src.base import dtypes, errors
+from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.overrides import overridable
 from headrace._src.core.registry import raw
 from headrace._src.core.tensor import Tensor
+from headrace._src.ops.sizes import last_axis_swap
 
 
 @overridable
@@ -90,22 +91,6 @@ def bias_add(value: Any, bias: Any, data_format: str | None = None, name: str | 
     if not data_format.startswith("NC"):
         raise ValueError(f"`data_format` must be of the form `N...C` or `NC...`, but is {data_format!r}.")
     return raw.BiasAdd(value, bias, "NCHW", name)
-
-
-def last_axis_swap(x: Tensor, axis: Any) -> Any:
-    """The permutation that exchanges `axis` and the last axis, or None if they are the same."""
-    rank = x.ndim
-    if isinstance(axis, int) and rank is not None:
-        if not -rank <= axis < rank:
-            raise errors.InvalidArgumentError.of(f"`axis` must be in the range [{-rank}, {rank}), but is {axis}.")
-        order = list(range(rank))
-        order[axis], order[-1] = order[-1], order[axis]
-        return None if axis % rank == rank - 1 else order
-    if isinstance(axis, int) and axis == -1:
-        return None
-    rank = raw.Rank(x)
-    axes, axis = raw.Range(0, rank, 1), raw.Cast(axis, dtypes.int32) % rank
-    return raw.SelectV2(axes == axis, rank - 1, raw.SelectV2(axes == rank - 1, axis, axes))
 
 
 def _along(op: Callable[..., Tensor], logits: Any, axis: Any, name: str | None) -> Tensor:

@@ -10,16 +10,14 @@ from headrace._src.core.tensor import Tensor
 from headrace._src.ops.basic import shape_of
 from headrace._src.ops.nn import windows
 
-_FORMATS = {1: ("NWC", "NCW"), 2: ("NHWC", "NCHW"), 3: ("NDHWC", "NCDHW")}
-
 
 def layout(data_format: str | None, spatial: int) -> str:
     """The name of a layout for this many spatial axes. The name for another number of them will do."""
-    if spatial not in _FORMATS:
+    if spatial + 2 not in windows.FORMATS:
         raise ValueError(f"The input must have rank 3, 4 or 5, but has rank {spatial + 2}.")
-    if data_format is not None and not any(data_format in pair for pair in _FORMATS.values()):
-        raise ValueError(f"`data_format` must be one of {_FORMATS[spatial]}, but is {data_format!r}.")
-    return _FORMATS[spatial][data_format is not None and data_format[1] == "C"]
+    if data_format is not None and not any(data_format in pair for pair in windows.FORMATS.values()):
+        raise ValueError(f"`data_format` must be one of {windows.FORMATS[spatial + 2]}, but is {data_format!r}.")
+    return windows.FORMATS[spatial + 2][data_format is not None and data_format[1] == "C"]
 
 
 def per_axis(value: Any, data_format: str, name: str) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from headrace._src.api.precision import widened
 from headrace._src.api.sparse.tensor import SparseTensor
 from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor
@@ -36,7 +37,7 @@ def ctc_loss(
         label_length = raw.UnsortedSegmentSum(raw.OnesLike(rows), rows, labels.dense_shape[0])
         labels = raw.ScatterNd(labels.indices, labels.values, labels.dense_shape)
     logits = convert_to_tensor(logits)
-    wide = raw.Cast(logits, dtypes.float32) if logits.dtype.size == 2 else logits
+    wide = widened(logits)
     scores = raw.LogSoftmax(raw.Transpose(wide, (1, 0, 2)) if logits_time_major else wide)
     labels, label_length, logit_length = (raw.Cast(x, dtypes.int32) for x in (labels, label_length, logit_length))
     batch, steps, classes = raw.Unpack(raw.Shape(scores), 3)

@@ -6,6 +6,7 @@ from typing import Any
 
 from headrace._src.api.indexing import gather
 from headrace._src.api.norms import clip_by_norm
+from headrace._src.api.precision import narrowed
 from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.overrides import overridable
@@ -64,7 +65,7 @@ def _combined(rows: Any, segments: Any, weights: Any, combiner: str | None, coun
         result = raw.DivNoNan(result, raw.Sqrt(raw.UnsortedSegmentSum(weights * weights, segments, count)))
     elif combiner != "sum":
         result = raw.DivNoNan(result, raw.UnsortedSegmentSum(weights, segments, count))
-    return result if result.dtype is dtype else raw.Cast(result, dtype)
+    return narrowed(result, dtype)
 
 
 def embedding_lookup_sparse(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from headrace._src.api.nn.activations import last_axis_swap
 from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import raw
+from headrace._src.ops.sizes import last_axis_swap
 
 
 def isotonic_regression(inputs: Any, decreasing: bool = True, axis: int = -1) -> tuple[Any, Any]:

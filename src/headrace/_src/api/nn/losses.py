@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from headrace._src.api.distribute import replicas_for
-from headrace._src.api.nn.activations import last_axis_swap
+from headrace._src.api.precision import narrowed, widened
 from headrace._src.base import dtypes
 from headrace._src.base.tensor_shape import compatible
 from headrace._src.core.conversion import convert_to_tensor
@@ -14,6 +14,7 @@ from headrace._src.core.overrides import overridable
 from headrace._src.core.registry import raw
 from headrace._src.core.tensor import Tensor
 from headrace._src.ops.basic import shape_of
+from headrace._src.ops.sizes import last_axis_swap
 
 
 def _pair(labels: Any, logits: Any) -> tuple[Any, Any]:
@@ -34,9 +35,7 @@ def _rows(x: Tensor) -> Tensor:
 def softmax_cross_entropy_with_logits(labels: Any, logits: Any, axis: int = -1, name: str | None = None) -> Tensor:
     """The cross entropy between the distributions `labels` and `softmax(logits)` along `axis`."""
     logits = convert_to_tensor(logits)
-    labels = convert_to_tensor(labels, dtype_hint=logits.dtype)
-    if labels.dtype is not logits.dtype:
-        labels = raw.Cast(labels, logits.dtype)
+    labels = narrowed(convert_to_tensor(labels, dtype_hint=logits.dtype), logits.dtype)
     if last_axis_swap(logits, axis) is not None:
         axes = raw.Range(0, raw.Rank(logits), 1) if logits.ndim is None else None
         if axes is None:
@@ -120,7 +119,8 @@ def compute_average_loss(per_example_loss: Any, sample_weight: Any = None, globa
     if size.ndim:
         raise ValueError(f"`global_batch_size` must be a scalar, but has shape {size.shape}.")
     raw.Assert(size >= 0, ["`global_batch_size` must be non-negative, but is", size])
-    return raw.DivNoNan(_total(loss), raw.Cast(size, loss.dtype))
+    total = _total(widened(loss))
+    return narrowed(raw.DivNoNan(total, raw.Cast(size, total.dtype)), loss.dtype)
 
 
 def scale_regularization_loss(regularization_loss: Any) -> Tensor:

@@ -4,35 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
+from headrace._src.api.precision import narrowed, widened
+from headrace._src.api.reductions import all_axes
 from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import raw
 from headrace._src.core.tensor import Tensor
 
 
-def _widened(x: Tensor) -> Tensor:
-    return raw.Cast(x, dtypes.float32) if x.dtype.is_floating and x.dtype.size == 2 else x
-
-
-def _as(x: Tensor, dtype: dtypes.DType) -> Tensor:
-    return x if x.dtype is dtype else raw.Cast(x, dtype)
-
-
-def _axes(x: Tensor, axes: Any) -> Any:
-    if axes is None:
-        return raw.Range(0, raw.Rank(x), 1) if x.ndim is None else tuple(range(x.ndim))
-    return axes
-
-
 def moments(x: Any, axes: Any, shift: Any = None, keepdims: bool = False, name: str | None = None) -> tuple[Any, Any]:
     """The mean and the variance over `axes`. `shift` has no effect."""
     x = convert_to_tensor(x)
-    wide, axes = _widened(x), _axes(x, axes)
+    wide, axes = widened(x), all_axes(x) if axes is None else axes
     mean = raw.Mean(wide, axes, True)
     variance = raw.Mean(raw.SquaredDifference(wide, raw.StopGradient(mean)), axes, bool(keepdims))
     if not keepdims:
         mean = raw.Sum(mean, axes)  # Drops axes of size 1, whether or not they are known yet.
-    return _as(mean, x.dtype), _as(variance, x.dtype)
+    return narrowed(mean, x.dtype), narrowed(variance, x.dtype)
 
 
 def weighted_moments(
@@ -40,14 +28,14 @@ def weighted_moments(
 ) -> tuple[Any, Any]:
     """The mean and the variance over `axes`, when each element counts as often as its weight says."""
     x = convert_to_tensor(x)
-    wide, axes = _widened(x), _axes(x, axes)
-    weights = _as(convert_to_tensor(frequency_weights, dtype_hint=wide.dtype), wide.dtype) + raw.ZerosLike(wide)
+    wide, axes = widened(x), all_axes(x) if axes is None else axes
+    weights = narrowed(convert_to_tensor(frequency_weights, dtype_hint=wide.dtype), wide.dtype) + raw.ZerosLike(wide)
     total = raw.Sum(weights, axes, True)
     mean = raw.DivNoNan(raw.Sum(weights * wide, axes, True), total)
     variance = raw.DivNoNan(raw.Sum(weights * raw.SquaredDifference(wide, mean), axes, True), total)
     if not keepdims:
         mean, variance = raw.Sum(mean, axes), raw.Sum(variance, axes)
-    return _as(mean, x.dtype), _as(variance, x.dtype)
+    return narrowed(mean, x.dtype), narrowed(variance, x.dtype)
 
 
 def sufficient_statistics(
@@ -78,7 +66,7 @@ def batch_normalization(
     if scale is not None:
         factor = factor * scale
     shift = -(factor * mean) if offset is None else raw.Sub(offset, factor * mean)
-    return raw.AddV2(x * _as(factor, x.dtype), _as(shift, x.dtype), name)
+    return raw.AddV2(x * narrowed(factor, x.dtype), narrowed(shift, x.dtype), name)
 
 
 def batch_norm_with_global_normalization(

@@ -152,6 +152,7 @@ def linspace(
     gaps = num - endpoint
     step = (stop - start) / (gaps if gaps > 0 else float("nan"))
     values = tf.linspace(start, stop if endpoint or num <= 1 else stop - step, num, axis=axis)
+    dtype = None if dtype is float and start.dtype.is_complex else dtype  # The default must not drop a part.
     values = asarray(raw.Floor(values) if dtype and to_dtype(dtype).is_integer else values, dtype)
     return (values, step) if retstep else values
 

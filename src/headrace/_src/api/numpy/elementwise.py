@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from headrace._src.api import elementwise as tf
 from headrace._src.api.arrays import cast
+from headrace._src.api.naming import Function, named
 from headrace._src.api.numpy.types import asarray, inexact_values, promoted
+from headrace._src.api.precision import widened
 from headrace._src.base import dtypes
 from headrace._src.core.registry import raw
 
-Function = Callable[..., Any]
-
 
 def _named(function: Function, name: str) -> Function:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"NumPy's `{name}`, on tensors."
-    return function
+    return named(function, name, f"NumPy's `{name}`, on tensors.")
 
 
 def _unary(name: str, function: Function, convert: Function = inexact_values) -> Function:
@@ -54,7 +51,8 @@ def _log_add(x: Any, y: Any) -> Any:
 def _hypot(x: Any, y: Any) -> Any:
     scale = raw.StopGradient(tf.maximum(tf.abs(x), tf.abs(y)))  # The squares alone could overflow.
     scale = raw.SelectV2(tf.is_finite(scale) & (scale > 0), scale, 1)
-    return scale * tf.sqrt(tf.square(x / scale) + tf.square(y / scale))
+    length = scale * tf.sqrt(tf.square(x / scale) + tf.square(y / scale))
+    return raw.SelectV2(tf.is_inf(x) | tf.is_inf(y), math.inf, length)  # Even if the other side is NaN.
 
 
 def _gcd(x: Any, y: Any) -> Any:
@@ -168,7 +166,7 @@ def around(a: Any, decimals: int = 0) -> Any:
         return tf.complex(around(tf.real(a), decimals), around(tf.imag(a), decimals))
     if not a.dtype.is_floating and decimals >= 0:
         return a
-    (x,), scale = inexact_values(a), 10.0 ** abs(decimals)
+    (x,), scale = inexact_values(widened(a)), 10.0 ** abs(decimals)
     return cast(tf.round(x * scale) / scale if decimals >= 0 else tf.round(x / scale) * scale, a.dtype)
 
 

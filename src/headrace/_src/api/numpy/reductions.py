@@ -10,6 +10,7 @@ from headrace._src.api import ordering, products, reductions as tf
 from headrace._src.api.numpy import elementwise
 from headrace._src.api.numpy.shapes import diagonal, moveaxis, ranked, ravel
 from headrace._src.api.numpy.types import asarray, inexact_values, promoted
+from headrace._src.api.precision import narrowed, widened
 from headrace._src.base import dtypes
 from headrace._src.core.registry import raw
 from headrace._src.ops import sizes
@@ -135,8 +136,10 @@ def nanprod(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False)
 
 def nanmean(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = None) -> Any:
     """The mean of what is not NaN."""
-    total = nansum(inexact_values(a)[0], axis, dtype, keepdims)
-    return total / sum(~elementwise.isnan(a), axis, total.dtype, keepdims)
+    (a,) = inexact_values(a)
+    total = nansum(widened(a), axis, dtype, keepdims)
+    mean = total / sum(~elementwise.isnan(a), axis, total.dtype, keepdims)
+    return narrowed(mean, a.dtype) if dtype is None else mean
 
 
 def _along(a: Any, axis: Any) -> tuple[Any, Any]:

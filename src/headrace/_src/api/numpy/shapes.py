@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace._src.api import arrays as tf, diagonals, grids, indexing
+from headrace._src.api.naming import named
 from headrace._src.api.numpy.creation import array, as_sizes
 from headrace._src.api.numpy.types import asarray, promoted
 from headrace._src.base import dtypes
@@ -105,9 +106,7 @@ def _at_least(name: str, keys: list[Any]) -> Callable[..., Any]:
         results = [a[keys[a.ndim]] if a.ndim < len(keys) else a for a in map(ranked, arys)]
         return results[0] if len(results) == 1 else results
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"Adds axes of size 1 to each array that has fewer than {len(keys)}."
-    return function
+    return named(function, name, f"Adds axes of size 1 to each array that has fewer than {len(keys)}.")
 
 
 atleast_1d = _at_least("atleast_1d", [None])

@@ -76,10 +76,17 @@ def _on_values(dense: Function, x: Any, *args: Any) -> Any:
     """add subtract multiply multiply_no_nan realdiv floordiv floormod truncatediv truncatemod truediv divide
     divide_no_nan pow maximum minimum squared_difference xdivy xlogy xlog1py equal not_equal less less_equal greater
     greater_equal logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor left_shift right_shift atan2
-    nextafter complex scalar_mul igamma igammac polygamma zeta"""
+    nextafter complex scalar_mul igamma igammac polygamma zeta sigmoid_cross_entropy_with_logits"""
 )
 def _binary(dense: Function, x: Any, y: Any, name: Any) -> Any:
     return elementwise(lambda a, b: dense(a, b, name), (x, y))
+
+
+@_form("assert_equal assert_none_equal assert_near assert_less assert_less_equal assert_greater assert_greater_equal")
+def _assertion(dense: Function, x: Any, y: Any, *args: Any) -> Any:
+    hint = next((each.dtype for each in (x, y) if isinstance(each, RaggedTensor)), None)
+    values, _ = align([as_tensor_or_ragged(each, hint) for each in (x, y)])
+    return dense(*values, *args)
 
 
 @_form("clip_by_value")

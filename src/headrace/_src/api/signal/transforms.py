@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from headrace._src.api import elementwise
-from headrace._src.api.elementwise import Function, published
+from headrace._src.api.naming import Function, published
 from headrace._src.api.reductions import all_axes
 from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from headrace._src.api.naming import named
 from headrace._src.api.sparse.sizes import count_to, known_rank
 from headrace._src.api.sparse.structure import as_sparse
 from headrace._src.api.sparse.tensor import SparseTensor, shaped
@@ -76,9 +77,7 @@ def _segments(public: str, op: str, result: str) -> Any:
         entry = getattr(raw, op + "WithNumSegments" * len(count))
         return entry(data, indices, segment_ids, *count, sparse_gradient=sparse_gradient, name=name)
 
-    function.__name__ = function.__qualname__ = public
-    function.__doc__ = f"For each sorted segment of `data[indices]`, its {result}."
-    return function
+    return named(function, public, f"For each sorted segment of `data[indices]`, its {result}.")
 
 
 segment_sum = _segments("segment_sum", "SparseSegmentSum", "sum")

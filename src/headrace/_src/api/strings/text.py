@@ -12,6 +12,7 @@ from headrace._src.api.ragged.tensor import RaggedTensor, as_tensor_or_ragged, n
 from headrace._src.api.sparse.sizes import count_to, known_rank, size_of
 from headrace._src.base import dtypes
 from headrace._src.core.conversion import convert_to_tensor
+from headrace._src.core.overrides import overridable
 from headrace._src.core.registry import raw
 
 
@@ -22,6 +23,7 @@ def on_values(op: Any, x: Any, *args: Any, **attrs: Any) -> Any:
     return op(x, *args, **attrs)
 
 
+@overridable
 def as_string(
     input: Any, precision: int = -1, scientific: bool = False, shortest: bool = False, width: int = -1, fill: str = "",
     name: str | None = None,

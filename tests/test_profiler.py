@@ -391,3 +391,14 @@ def test_the_command_refuses_bad_arguments_before_running(tmp_path, capsys, monk
         with pytest.raises(SystemExit, match="2"):
             profile._parse(arguments)
         assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["profile", "debug"])
+def test_a_watching_command_takes_the_shared_options_among_its_own(name, tmp_path):
+    (tmp_path / "job.py").write_text("import os, sys\nprint(os.environ['HEADRACE_CONFIG'], sys.argv[1:])")
+    own = ["--top", "1"] if name == "profile" else ["--report", "nothing"]
+    arguments = [name, *own, "--workers", "2", "--config=perf", "job.py", "--config", "mine"]
+    done = subprocess.run([sys.executable, "-m", "headrace", *arguments], cwd=tmp_path, capture_output=True, text=True)
+    assert len(re.findall(r"\[worker \d] \S*perf \['--config', 'mine']", done.stdout)) == 2, done.stderr
+    reports = sorted(path.name for path in tmp_path.glob("*.html"))
+    assert reports == [f"job.profile.worker{index}.html" for index in (0, 1) if name == "profile"]

@@ -13,6 +13,7 @@ _COMMANDS = {
     "profile": "run a program, and report where its time goes",
     "run": "run a Python program with `import tensorflow` giving headrace",
 }
+_WATCHING = ("debug", "profile")  # These run a program too.
 
 
 def _usage() -> str:
@@ -28,8 +29,10 @@ def main(arguments: list[str] | None = None) -> int:
         from headrace._src.cli import options  # It reads the environment, which may be at fault too.
 
         command, *rest = options.take(sys.argv[1:] if arguments is None else arguments) or [""]
-        rest = options.take(rest)
-        if command not in ("run", "profile"):  # These take more of them after their own.
+        shared, rest = ([], options.take(rest)) if command == "run" else options.gather(rest, command in _WATCHING)
+        if workers := options.take(shared):  # `run` takes what is left, and starts the command on each worker.
+            command, rest = "run", [*workers, "-m", "headrace", command, *rest]
+        if command != "run":  # It takes more of them after its own.
             options.check()
     except ValueError as error:
         print(f"headrace: {error}", file=sys.stderr)

@@ -7,8 +7,24 @@ import os
 from headrace._src.base.config import CONFIGURATIONS, settings
 
 USAGE = f"""  --config NAME     one of {", ".join(CONFIGURATIONS)}; repeat it to combine them
-  --per-op PATTERN  limits dbg to the ops whose type or name matches"""
+  --per-op PATTERN  limits dbg to the ops whose type or name matches
+  --workers N       has run, debug or profile start the program N times, as a cluster on this machine"""
 _VARIABLES = {"--config": "HEADRACE_CONFIG", "--per-op": "HEADRACE_PER_OP"}
+_SHARED = (*_VARIABLES, "--workers")
+_SWITCHES = ("-h", "--help", "--python", "--step")  # Those of `profile` and `debug` that take no value.
+
+
+def gather(arguments: list[str], has_program: bool) -> tuple[list[str], list[str]]:
+    """Separates these options, and with a program `--workers`, from a command's own. A program's stay with it."""
+    shared, own, rest = list[str](), list[str](), list(arguments)
+    while rest and rest[0] != "--" and not (has_program and (rest[0] == "-m" or not rest[0].startswith("-"))):
+        name, joined, _ = rest[0].partition("=")
+        is_shared = name in (_SHARED if has_program else _VARIABLES)
+        takes_value = is_shared or has_program and name not in _SWITCHES and (len(name) == 2 or name[1:2] == "-")
+        count = 2 if takes_value and not joined else 1
+        (shared if is_shared else own).extend(rest[:count])
+        del rest[:count]
+    return shared, own + rest
 
 
 def take(arguments: list[str]) -> list[str]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import json
 import os
 import sys
 import threading
 from pathlib import Path
 
-from headrace._src.cli import options, run, script
+from headrace._src.cli import run, script
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -22,8 +24,6 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add("--logdir", metavar="FOLDER", help="also write an XSpace for XProf, and a Chrome trace for Perfetto")
     add("--top", type=int, default=10, metavar="N", help="the rows to print of each table (default: 10)")
     add("--python", action="store_true", help="put every call of a Python function on the timeline; this is slow")
-    add("--config", action="append", default=[], help=argparse.SUPPRESS)
-    add("--per-op", action="append", default=[], help=argparse.SUPPRESS)
     add("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
     add("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     given = parser.parse_args(arguments)
@@ -40,11 +40,9 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         parser.error(f"cannot write the report to {given.output!r}")
     if path.suffix == ".py":
         parser.error(f"the report would overwrite a program: {given.output!r}")
-    try:
-        options.take([f"--config={x}" for x in given.config] + [f"--per-op={x}" for x in given.per_op])
-        options.check()
-    except ValueError as error:
-        parser.error(str(error))
+    with contextlib.suppress(KeyError, TypeError, ValueError):  # Workers must not write over each other's reports.
+        task, output = json.loads(os.environ["TF_CONFIG"])["task"], Path(given.output)
+        given.output = str(output.with_stem(f"{output.stem}.{task['type']}{task['index']}"))
     return given
 
 

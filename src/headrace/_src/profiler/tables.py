@@ -112,7 +112,8 @@ class Tables:
     def _add_site(self, site: traceme.Site, is_main: bool) -> None:
         if site.kind == "op" and (work := site.facts) is not None:
             rate = self._rate(work.flops, work.bytes, work.runs)
-            self._add_op(Op(site.name, work.type, site.place), site.count, site.own, rate)
+            time = site.total if work.type.startswith("Collective") else site.own  # With its wait for the others.
+            self._add_op(Op(site.name, work.type, site.place), site.count, time, rate)
             return
         # A thread that fills a buffer waits for the stages before it, and their time is counted already.
         if site.kind in _PART_OF and (is_main or site.kind != "input"):

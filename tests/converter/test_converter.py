@@ -41,6 +41,13 @@ def test_lists_refuse_items_of_other_sizes():
     programs.check_lists_refuse_items_of_other_sizes(opened)
 
 
+def test_a_list_may_hold_half_precision():
+    def doubled(x):
+        return tf.cast(tf.map_fn(lambda row: 2 * row, tf.cast(x, tf.float16)), tf.float32)
+
+    assert_near(run(opened(converter_for(doubled, [X], dynamic=True).convert()), [X]), 2 * X, programs.MODES["float16"])
+
+
 def test_layers_fuse():
     found = operators(tf.lite.TFLiteConverter.from_keras_model(programs.keras_model("mobile")[0]).convert())
     alone = ["MAX_POOL_2D", "DEPTHWISE_CONV_2D", "HARD_SWISH", "PRELU", "AVERAGE_POOL_2D", "RESHAPE", "FULLY_CONNECTED"]

@@ -11,7 +11,7 @@ from headrace._src.base.tensor_shape import Shape, compatible, is_known, merge
 from headrace._src.core.static import Operand
 from headrace._src.core.tensor import Handle
 from headrace._src.lite.converter.arrays import zero
-from headrace._src.lite.converter.builder import RULES, Call, index, rule, sizes, t
+from headrace._src.lite.converter.builder import HALVES, RULES, Call, index, rule, sizes, t
 from headrace._src.lite.converter.graph import Unsupported, Value, constant
 from headrace._src.ops.lists import _declared
 
@@ -89,7 +89,8 @@ def _reserve(c: Call, element_shape: Value, count: Value) -> Stack:
     if not c["element_dtype"].is_numpy_compatible:
         raise Unsupported("the list holds other lists")
     count = count if c.type == "TensorListReserve" else constant(0)
-    return Stack(c["element_dtype"], _declared(Operand.of(element_shape)), count=count)
+    element = dtypes.float32 if c["element_dtype"] in HALVES else c["element_dtype"]  # As its reads and writes are.
+    return Stack(element, _declared(Operand.of(element_shape)), count=count)
 
 
 RULES["TensorListFromTensor"] = lambda c, x, element_shape: Stack.of(x)

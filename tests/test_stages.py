@@ -8,7 +8,7 @@ import pytest
 
 import headrace as tf
 from headrace._src import prims as p
-from headrace._src.compiler.text import to_text
+from headrace._src.compiler.text import list_block
 from headrace._src.prims.ir import Trace
 from tests.compiler.test_debug_builds import configured
 
@@ -99,7 +99,8 @@ def test_a_loaded_function_and_a_debug_build_have_stages(tmp_path):
 def test_a_block_prints_one_node_a_line():
     with Trace() as trace:
         trace.root.results = [p.exp(trace.param((2,), np.dtype("f4")))]
-    assert re.sub(r"%\d+", "%", to_text(trace.root)) == "(%:float32[2]):\n  %:float32[2] = exp(%)\n  return %"
+    lines = [re.sub(r"%\d+", "%", line) for line, _ in list_block(trace.root)]
+    assert lines == ["(%:float32[2]):", "  %:float32[2] = exp(%)", "  return %"]
 
 
 def boxes(picture):
@@ -142,3 +143,10 @@ def test_the_users_text_stays_text_in_a_saved_picture(tmp_path):
     assert '<script>\\"' in (tmp_path / "graph.dot").read_text("utf-8") and "n0_0 -> n0_1" in picture.dot
     with pytest.raises(ValueError, match="saved as .svg"):
         picture.save(tmp_path / "graph.png")
+
+
+def test_an_entity_in_a_picture_stays_text():
+    with tf.Graph().as_default() as graph:
+        tf.constant("&lt;")
+    picture = tf.tools.draw_graph(graph)
+    assert "&amp;lt;" in picture.dot and "&amp;lt;" in picture.svg

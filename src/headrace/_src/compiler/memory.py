@@ -114,10 +114,8 @@ class _Planner:
         self.wanted = dict(zip(body.results, targets))
         self.targets = set(targets)
         # For each step, the first in program order of the checks that are still to run after it.
-        serials = [x.node.serial if isinstance(x, Whole) and x.may_fail else math.inf for x in body.steps[1:]] + [
-            math.inf
-        ]
-        self.unchecked = list(itertools.accumulate(reversed(serials), min))[::-1]
+        serials = [x.node.serial if isinstance(x, Whole) and x.may_fail else math.inf for x in body.steps[1:]]
+        self.unchecked = list(itertools.accumulate(reversed(serials), min, initial=math.inf))[::-1]
         for self.now, step in enumerate(body.steps):
             if isinstance(step, Kernel):
                 self._kernel(step)

@@ -37,11 +37,6 @@ def list_block(block: Block, indent: str = "") -> Listing:
     yield f"{indent}  return {_names(block.results)}", None
 
 
-def to_text(block: Block) -> str:
-    """Prints a block, one node a line."""
-    return "\n".join(line for line, _ in list_block(block))
-
-
 def main_origin(step: Any) -> Any:
     """The op that a step's loops belong to: a product's, or else the last one whose result it stores."""
     origins = [x for x in step.origins if x is not None] if isinstance(step, Kernel) else step.all_origins

@@ -225,7 +225,7 @@ def find_signature(model: Model, key: str | None) -> Signature:
     if key is None and len(model.signatures) != 1:
         raise ValueError(
             f"SignatureDef signature_key is None and model has {len(model.signatures)} Signatures. "
-            "None is only allowed when the model has 1 SignatureDef"
+            f"None is only allowed for a model with one; name one of {[x.key for x in model.signatures]}."
         )
     for signature in model.signatures:
         if key in (None, signature.key):
@@ -248,8 +248,5 @@ def function(
     if unknown := set(shapes or ()) - set(names):
         raise ValueError(f"The model has no input named {sorted(unknown)[0]!r}; its inputs are {names}.")
     sizes = [(shapes or {}).get(name, body.tensors[index].shape) for name, index in zip(names, body.inputs)]
-    return (
-        build(model, chosen.subgraph, sizes, State(), [index for _, index in outputs]).graph,
-        names,
-        [x for x, _ in outputs],
-    )
+    built = build(model, chosen.subgraph, sizes, State(), [index for _, index in outputs])
+    return built.graph, names, [name for name, _ in outputs]

@@ -244,9 +244,9 @@ def _decode(reader: flatbuffer.Reader) -> Model:
         inputs, outputs = (
             {m["name"] or "": m["tensor_index"] for m in table[side] or []} for side in ("inputs", "outputs")
         )
+        subgraph = _pick(subgraphs, table["subgraph_index"], "subgraph")
         for index in (*inputs.values(), *outputs.values()):
-            _pick(_pick(subgraphs, table["subgraph_index"], "subgraph").tensors, index, "tensor")
-        _pick(subgraphs, table["subgraph_index"], "subgraph")
+            _pick(subgraph.tensors, index, "tensor")
         signatures.append(Signature(table["signature_key"] or "", table["subgraph_index"], inputs, outputs))
     metadata = {
         m["name"] or "": reader.copy(_pick(buffers, m["buffer"], "buffer") or b"") for m in root["metadata"] or []

@@ -21,8 +21,8 @@ _MAX_PLANS = 64
 _MAX_WEIGHT_BYTES = 128 << 20  # Each compiled plan has its own packed copy of the weights.
 _RUNS_TO_BIND = 3  # In a row, with the same shapes. By then the graph is compiled.
 _UNSAFE = (
-    "There is at least 1 reference to internal data in the interpreter in the form of a numpy array or slice. "
-    "Be sure to only hold the function returned from tensor() if you are using raw data access."
+    "There is at least 1 reference to internal data: a numpy array or slice from `tensor(index)()` is still "
+    "alive. Keep the function instead, and call it each time."
 )
 
 
@@ -51,11 +51,9 @@ class Runner:
     def shape(self, index: int) -> tuple[int, ...]:
         if index in self.resized:
             return self.resized[index]
-        return (
-            self.values[index].shape
-            if index in self.values
-            else self._known.get(index, tuple(self.tensor(index).shape))
-        )
+        if index in self.values:
+            return self.values[index].shape
+        return self._known.get(index, tuple(self.tensor(index).shape))
 
     def resize(self, index: int, shape: Sequence[int], strict: bool = False) -> None:
         tensor, sizes = self.tensor(index), tuple(shape)
@@ -167,7 +165,8 @@ class Runner:
             if tensor.data is not None and not tensor.is_variable:
                 array.flags.writeable = False  # A constant is compiled in.
                 return array
-            self.values.update({} if tensor.is_variable else {index: array})
+            if not tensor.is_variable:
+                self.values[index] = array
             self._lent[index] = array
             del array
             self._holders[index] = sys.getrefcount(self._lent[index])
@@ -210,9 +209,8 @@ class Runner:
 
     def _bind(self) -> None:
         inputs = [np.array(self.values[index], order="C") for index in self.body.inputs]
-        if any(x.dtype.hasobject for x in inputs) or len({*self.body.inputs, *self._outputs}) < len(inputs) + len(
-            self._outputs
-        ):
+        edges = [*self.body.inputs, *self._outputs]
+        if any(x.dtype.hasobject for x in inputs) or len(set(edges)) < len(edges):
             return
         if found := bind(self._executor, inputs):
             self._bound, self._inputs = found[0], dict(zip(self.body.inputs, inputs))

@@ -214,7 +214,8 @@ class Activity:
             stats = span.metadata or {}
             if on_host and "correlation_id" in stats:
                 around = next((x.metadata["_c"] for x in span.ancestors() if x.metadata and "_c" in x.metadata), None)
-                self._known.update({stats["correlation_id"]: self._by_link[around]} if around in self._by_link else {})
+                if around in self._by_link:
+                    self._known[stats["correlation_id"]] = self._by_link[around]
             elif ("hlo_op" in stats) if on_host else line.name.startswith(("Stream", "XLA Ops")):
                 self._add_kernel(row, span, span.end - span.start - inner[span])
         row.spans.sort(key=lambda span: span.label.kind != "op")  # An op goes around a kernel of its own length.

@@ -64,11 +64,9 @@ def _activities(tables: Tables) -> str:
 
 def steps(timeline: Timeline, tables: Tables) -> str:
     count, step = len(timeline.steps), tables.typical_step
-    return (
-        f"{count:,}{'+' * timeline.is_cut} step{'s' * (count > 1)} of typically {duration(sum(step))}"
-        if step
-        else "no steps"
-    )
+    if not step:
+        return "no steps"
+    return f"{count:,}{'+' * timeline.is_cut} step{'s' * (count > 1)} of typically {duration(sum(step))}"
 
 
 def notes(timeline: Timeline, tables: Tables) -> list[str]:

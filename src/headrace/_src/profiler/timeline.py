@@ -43,11 +43,9 @@ class Timeline:
             from headrace._src.profiler.devices import Activity
 
             activity = Activity(session.devices, self.zero, self.epoch)
-            self.planes, self.rows, self.tallies = (
-                activity.planes,
-                self.rows + activity.rows,
-                self.tallies + activity.tallies,
-            )
+            self.planes = activity.planes
+            self.rows += activity.rows
+            self.tallies += activity.tallies
         self.links = _links(self.rows)
         self._group()
         for row in list(self.rows):

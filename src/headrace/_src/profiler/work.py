@@ -124,9 +124,9 @@ def describe(launch: Any, stored: Collection[Value], caller: Op) -> KernelWork:
 
 def _weigh(step: Any, stored: Collection[Value], depth: int) -> collections.Counter[Any]:
     """Roughly how many instructions each op puts into a kernel, found by walking back from what it writes."""
-    weights: collections.Counter[Any] = collections.Counter()
     if not isinstance(step, Kernel):
         return collections.Counter([step.node.origin and step.node.origin[0]])
+    weights: collections.Counter[Any] = collections.Counter()
     seen, pending = set(step.writes), list(step.writes)
     while pending:
         node = pending.pop()

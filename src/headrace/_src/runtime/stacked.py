@@ -19,6 +19,7 @@ from headrace._src.core.tensor import Opaque
 from headrace._src.prims.ir import Array, current, lift, lower
 
 _ZERO = np.array(0, np.int32)
+_OUT_OF_RANGE = "Trying to access element {0} in a list with {1} elements."
 
 
 class Unsupported(Exception):
@@ -97,8 +98,7 @@ def _given(shape: Array) -> Shape:
 
 def _place(handle: Stacked, index: Array) -> Array:
     index = p.reshape(index, ())
-    message = "Trying to access element {0} in a list with {1} elements."
-    p.check((index >= 0) & (index < handle.length), message, index, handle.length)
+    p.check((index >= 0) & (index < handle.length), _OUT_OF_RANGE, index, handle.length)
     return index
 
 
@@ -152,8 +152,7 @@ def _pop_back(handle: Stacked, element_shape: Array, **_: Any) -> tuple[Stacked,
 
 
 def _gather(handle: Stacked, indices: Array, element_shape: Array, **_: Any) -> Array:
-    message = "Trying to access element {0} in a list with {1} elements."
-    p.check((indices >= 0) & (indices < handle.length), message, indices, handle.length)
+    p.check((indices >= 0) & (indices < handle.length), _OUT_OF_RANGE, indices, handle.length)
     return p.gather(handle.buffer(_given(element_shape)), [indices])
 
 

@@ -214,11 +214,10 @@ class Builder:
         result = "void" if dtype is None else type_name(dtype, lanes)
         self._declarations[f"declare {result} @{name}({', '.join(x.type for x in operands)})"] = None
         text = f"call {result} @{name}({', '.join(map(str, operands))})"
-        return (
-            self._scopes[-1].lines.append(f"  {text}")
-            if dtype is None
-            else self.emit(text, dtype, lanes, operands, pure)
-        )
+        if dtype is not None:
+            return self.emit(text, dtype, lanes, operands, pure)
+        self._scopes[-1].lines.append(f"  {text}")
+        return None
 
     def intrinsic(self, name: str, *operands: Any) -> Register:
         x, *others = self.alike(*operands)

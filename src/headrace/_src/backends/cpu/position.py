@@ -103,9 +103,8 @@ class Position:
         b, affine, element = self.builder, place.affine, arithmetic.memory_dtype(place.dtype)
         pointer = b.argument(place.data)
         moves = [self(arg) * step for arg, step in zip(place.args, place.steps) if step]
-        terms = [index * stride for index, stride in zip(self.indices, affine.strides)] + [
-            x for x in moves if x.lanes == 1
-        ]
+        terms = [index * stride for index, stride in zip(self.indices, affine.strides)]
+        terms += [x for x in moves if x.lanes == 1]
         offset = affine.offset + sum(term for term in terms if type(term) is int)
         for term in sorted((term for term in terms if type(term) is not int), key=lambda term: term.depth):
             pointer = b.at(pointer, term, element)

@@ -97,9 +97,8 @@ class _Tiles:
     def _choose_blocks(self, depth: list[tuple[int, int, int]], target: Target) -> None:
         """Splits the sum into blocks: `outer` axes one index at a time, then a run of `inner[0]`."""
         most = min(target.cache_bytes // 4, _PANEL_LIMIT) // (self.width * self.dtype.itemsize)
-        if (
-            abs(depth[-1][1]) != 1 and not self.of_bytes
-        ):  # Each step reads a new line of `a`, which the next tile will want.
+        if abs(depth[-1][1]) != 1 and not self.of_bytes:
+            # Each step reads a new line of `a`, which the next tile will want.
             most = min(most, _NEAR_BYTES // (self.width * self.dtype.itemsize))
         split = len(depth) - 1
         while split and math.prod(size for size, _, _ in depth[split:]) * 2 <= most:
@@ -258,12 +257,8 @@ class _Tiles:
             along = linear(indices, [stride for _, stride, _ in self.inner])
             vectors = [self._load(here, v * self.lanes, panel.masks and panel.masks[v]) for v in range(self.vectors)]
             for offset in range(0, share, 64 // self.dtype.itemsize) if ahead else ():
-                b.prefetch(
-                    b.at(
-                        following, linear(indices, [x // self.width * share for x in panel.steps]) + offset, self.dtype
-                    ),
-                    2,
-                )
+                place = linear(indices, [x // self.width * share for x in panel.steps]) + offset
+                b.prefetch(b.at(following, place, self.dtype), 2)
             if self.of_bytes:
                 return byte_products.step(self.target, [b.at(x, along, I8) for x in starts], vectors, totals)
             results: list[Register] = []

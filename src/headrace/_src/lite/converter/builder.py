@@ -200,7 +200,7 @@ class Builder:
                 raise Unsupported(str(error) or str(second)) from None
 
     def _folded(self, c: Call) -> list[Value] | None:
-        arrays: list[Any] = [None]
+        arrays: list[Any] = [None]  # Until they are known.
         pure = not c.definition.stateful and c.type not in operators.STRUCTURAL and c.type not in operators.PYTHON
         if pure and c.outputs and all(x.array is not None for x in c.inputs):
             dims = c.outputs[0]._dims

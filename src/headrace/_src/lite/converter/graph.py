@@ -25,6 +25,7 @@ class Unsupported(Exception):
 
 
 def words(text: str) -> frozenset[str]:
+    """A set of names, written with spaces between them."""
     return frozenset(text.split())
 
 

@@ -15,7 +15,7 @@ from headrace._src.lite.converter.graph import ConverterError, Function, Node, V
 from headrace._src.lite.converter.lists import Stack
 from headrace._src.lite.converter.writer import to_model
 
-for _rules in ("elementwise", "neural"):
+for _rules in ("elementwise", "neural"):  # These only register rules, so nothing else imports them.
     importlib.import_module(f"{__package__}.{_rules}")
 
 
@@ -80,7 +80,8 @@ def assemble(entries: Sequence[Entry], functions: Sequence[Function]) -> model.M
     made = to_model(functions)
     for number, (entry, subgraph) in enumerate(zip(entries, made.subgraphs)):
         for tensor in subgraph.tensors:
-            tensor.name += ";0" * (tensor.name in entry.tensor_names)
+            if tensor.name in entry.tensor_names:  # Only an input or an output may have such a name.
+                tensor.name += ";0"
         for place, name in zip(subgraph.inputs + subgraph.outputs, entry.tensor_names, strict=True):
             subgraph.tensors[place].name = name
         if entry.is_signature:

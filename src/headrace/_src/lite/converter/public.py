@@ -172,8 +172,12 @@ class Converter:
             if plan.strict and plan.left_in_float:
                 listed = describe(plan.left_in_float)
                 warnings.warn(f"Some ops cannot be quantized, and stay in float32:\n{listed}", stacklevel=3)
-        for function in every if optimize and not integers else ():
-            weights.to_float16(function) if halves else weights.to_int8(function, per_channel)
+        elif halves:
+            for function in every:
+                weights.to_float16(function)
+        elif optimize:
+            for function in every:
+                weights.to_int8(function, per_channel)
 
 
 class TFLiteConverter(Converter):

@@ -357,3 +357,12 @@ def test_a_save_that_stops_at_any_step_loses_nothing(path, vocabulary, monkeypat
         assert counted(loaded.count, keys=["a"])["ids"] == [1]
         found.add(float(loaded.w))
     assert found == {2, 3, 4} and sorted(os.listdir(path)) == ["assets", "notes.txt", "saved_model.pb", "variables"]
+
+
+def test_a_wrong_call_of_a_function_with_starred_parameters_lists_its_traces(tmp_path):
+    module = tf.Module()
+    module.f = tf.function(lambda *args, **kwargs: args[0] + kwargs["y"])
+    module.f(tf.ones(2), y=tf.ones(2))
+    tf.saved_model.save(module, tmp_path, signatures={})
+    with pytest.raises(ValueError, match=r"saved traces are:\n.*TensorSpec.*'y': TensorSpec"):
+        tf.saved_model.load(tmp_path).f(x=tf.ones(2))

@@ -20,7 +20,8 @@ def _usage() -> str:
     from headrace._src.cli.options import USAGE
 
     commands = "\n".join(f"  {name:10}{summary}" for name, summary in _COMMANDS.items())
-    return f"usage: headrace COMMAND [OPTION ...] ...\n       headrace --version\n\ncommands:\n{commands}\n\noptions:\n{USAGE}"
+    forms = "headrace COMMAND [OPTION ...] ...\n       headrace --version"
+    return f"usage: {forms}\n\ncommands:\n{commands}\n\noptions:\n{USAGE}"
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -142,9 +142,7 @@ class LoadedFunction(PolymorphicFunction):
                 return concrete, kinds.to_tensors(kinds.cast(values, {}))
             except TypeError:
                 continue
-        options = "".join(
-            f"\n  {concrete._signature.unbind(concrete._input_type.children)}" for concrete in self._concretes
-        )
+        options = "".join(f"\n  {concrete.structured_input_signature}" for concrete in self._concretes)
         raise ValueError(
             f"Could not find matching concrete function to call loaded from the SavedModel. {self._name} got "
             f"{type_of((tuple(args), kwargs), specs=True)}. The positional and keyword arguments of its "

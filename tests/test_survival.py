@@ -488,9 +488,10 @@ print(hashlib.sha256(b"".join(x.numpy().tobytes() for x in [*results, w])).hexdi
     assert runs[0].stdout == runs[1].stdout != "", runs[0].stderr
 
 
-@pytest.mark.parametrize("shapes", [((1100, 500), (500, 300)), ((300, 500), (500, 1100)), ((9, 256, 256),) * 2])
+@pytest.mark.parametrize("shapes", [((1100, 500), (500, 600)), ((300, 500), (500, 1100)), ((9, 256, 256),) * 2])
 def test_a_product_in_blocks_is_the_whole_product(shapes, monkeypatch):
     monkeypatch.setattr(settings, "tier", "interpreter")
+    monkeypatch.setattr("headrace._src.base.blas._LONG_WORK", 1 << 25)
     a, b = (np.random.default_rng(0).integers(-9, 9, shape).astype(np.float32) for shape in shapes)
     np.testing.assert_array_equal(tf.matmul(a, b), a @ b)
 

@@ -14,7 +14,7 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,13 +24,14 @@ from headrace._src.base.config import settings, this_thread
 
 _LINKED = ("numpy._core._multiarray_umath", "scipy.linalg._fblas")  # Each may have a copy of its own.
 _BLOCK_WORK, _BLOCK_SIDE = 1 << 26, 256  # The fewest multiplications, and rows or columns, worth a thread.
+_LONG_WORK = 1 << 31  # A block is cut again if it would keep Ctrl-C waiting.
 _lock = forks.lock()
 _users: set[object] = set()
 _before: dict[str, int] = {}  # By module, the count that its library had.
 
 
 @functools.cache
-def _controls(module: str) -> tuple[Any, Any]:
+def _controls(module: str) -> tuple[Any, ...]:
     """The functions that get and set the count of threads. Other libraries than OpenBLAS are left alone."""
     library = ctypes.PyDLL(str(sys.modules[module].__file__))
     for prefix, suffix in itertools.product(("scipy_", ""), ("64_", "")):
@@ -79,19 +80,23 @@ def product_for(batch: int, rows: int, depth: int, columns: int) -> Callable[[np
 def _in_blocks(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     result = np.empty((*a.shape[:-1], b.shape[-1]), np.result_type(a, b))
     room = [*result.shape[:-2], *(size // _BLOCK_SIDE for size in result.shape[-2:])]
-    axis = room.index(max(room))
-    count = max(1, min(room[axis], result.size * a.shape[-1] // _BLOCK_WORK))
+    counts, work = [1] * result.ndim, result.size * a.shape[-1]
+    for rank, axis in enumerate(sorted(range(result.ndim), key=lambda axis: -room[axis])):
+        counts[axis] = max(1, min(room[axis], work // (_LONG_WORK if rank else _BLOCK_WORK)))
+        work //= counts[axis]
 
-    def compute(block: int) -> None:
-        part = (*[slice(None)] * axis, slice(*(result.shape[axis] * at // count for at in (block, block + 1))))
-        np.matmul(a if axis == a.ndim - 1 else a[part], b if axis == b.ndim - 2 else b[part], result[part])
+    def compute(block: tuple[int, ...]) -> None:
+        *batch, rows, columns = (
+            slice(size * at // count, size * (at + 1) // count) for size, at, count in zip(result.shape, block, counts)
+        )
+        np.matmul(a[*batch, rows], b[*batch, :, columns], result[*batch, rows, columns])
 
-    _share(compute, count)
+    _share(compute, list(np.ndindex(*counts)))
     return result
 
 
-def _share(compute: Callable[[int], None], count: int) -> None:
-    blocks: Iterator[int] = iter(range(count))
+def _share(compute: Callable[[Any], None], jobs: list[Any]) -> None:
+    blocks, count = iter(jobs), len(jobs)
     failures: list[BaseException] = []
 
     def work() -> None:

@@ -64,7 +64,9 @@ def _in_child() -> None:
     locks = list(_locks)
     if sys.version_info < (3, 12):  # Until then, each cached property has one lock for all instances.
         classes = {x for module in _own_modules() for x in list(vars(module).values()) if isinstance(x, type)}
-        locks += [x.lock for kind in classes for x in vars(kind).values() if type(x) is functools.cached_property]
+        locks += [
+            vars(x)["lock"] for kind in classes for x in vars(kind).values() if type(x) is functools.cached_property
+        ]
     for each in locks:
         if not each._is_owned():
             each._at_fork_reinit()

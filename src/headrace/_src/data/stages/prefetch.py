@@ -70,7 +70,7 @@ class Feed(Crew):
             try:
                 with TraceMe("PrefetchProduce", kind="stage", level=2) as span:
                     span.produce(link)
-                    item = self.read()
+                    item: Any = self.read()
                 self.pace.record(time.perf_counter() - began)
                 size = size_in_bytes(item)
             except BaseException as error:  # The consumer raises it when its turn comes.

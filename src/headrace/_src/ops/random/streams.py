@@ -177,7 +177,7 @@ def stream_for(name: str) -> Any:
             return Stream(seed, seed2)
         key = (name, seed, seed2, *attrs.values())
         with UPDATING:
-            stream = _seeds.eager[key] = _seeds.eager.pop(key, None) or Stream(seed, seed2)
+            stream = _seeds.eager[key] = _seeds.eager.pop(key) if key in _seeds.eager else Stream(seed, seed2)
             if len(_seeds.eager) > _MAX_EAGER:
                 del _seeds.eager[next(iter(_seeds.eager))]
         return stream

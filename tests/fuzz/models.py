@@ -160,4 +160,5 @@ def tflite():
             if try_to_run(damaged(chance.getrandbits(32))) != "ran":
                 raise Refused
 
+    attempt.runs_programs = True
     return attempt

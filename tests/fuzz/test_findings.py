@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from PIL import Image
 
 import headrace as tf
+from headrace._src.lite import model as lite_model
 from headrace._src.protos import checkpoint as messages
 from headrace._src.protos.saved_model import SavedModel
 from headrace._src.protos.tensor import TensorProto
@@ -18,6 +19,7 @@ from headrace._src.storage.sorted_table import varint
 from tests.compiler.tiers import pinned
 from tests.fuzz.models import exported
 from tests.fuzz.stores import GRAPH_KEY, table_of
+from tests.lite import models as lite_models
 from tests.test_graph_files import const, fed, node, session_of
 
 v1, Invalid = tf.compat.v1, tf.errors.InvalidArgumentError
@@ -114,8 +116,9 @@ def position(change=lambda outline: None):
         lambda outline: outline["position"][2].update(input=1.5),
         lambda outline: outline["position"][2].update(buffer=["list", *[["tuple"]] * 4]),
         lambda outline: outline["seeds"].update({"0": ["words", "x", 0, 0, []]}),
+        lambda outline: outline.update(position=["ahead", 0, outline["position"], ["list"]]),
     ],
-    ids=["nested", "no input", "empty elements", "seeds"],
+    ids=["nested", "no input", "empty elements", "seeds", "no room"],
 )
 def test_a_flawed_position(change):
     iterator = shuffled()
@@ -135,6 +138,7 @@ def test_a_position_from_elements_of_another_dtype():
         node("y", "Placeholder", dtype=tf.float32, shape=tf.int32),
         node("y", "VariableV2", dtype=True, shape=tf.TensorShape([])),
         node("y", "Enter", "x", frame_name=tf.int32),
+        node("y", "RefEnter", "x", frame_name={"placeholder": "T"}),
         node("y", "MatMul", "x", "x", transpose_a="no"),
         node("y", "Squeeze", "x", squeeze_dims={"list": {"s": [b"0"]}}),
     ],
@@ -158,6 +162,31 @@ def test_a_function_that_does_not_fit_its_dataset():
     next(x for x in graph_def.library.function if len(x.signature.input_arg) == 1).signature.ClearField("output_arg")
     with pytest.raises(Invalid, match="which its dataset lacks"):
         session_of(*graph_def.node, library=graph_def.library).run(fetches)
+
+
+def test_a_function_with_no_name():
+    graph_def, _, _ = exported(lambda: tf.data.Dataset.range(3).reduce(np.int64(0), tf.add), [])
+    next(x for x in graph_def.node if "f" in x.attr).attr["f"].func.name = ""
+    with pytest.raises(ValueError, match="names no function"):
+        session_of(*graph_def.node, library=graph_def.library)
+
+
+def test_a_saved_function_that_returns_a_shape(tmp_path):
+    tf.saved_model.save(tf.train.Checkpoint(f=tf.function(lambda: tf.ones(1), input_signature=[])), tmp_path)
+    message = SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
+    for function in message.meta_graphs[0].object_graph_def.concrete_functions.values():
+        function.output_signature.tensor_shape_value.SetInParent()
+    (tmp_path / "saved_model.pb").write_bytes(message.SerializeToString())
+    with pytest.raises(tf.errors.DataLossError, match="saved_model.pb.*not a tensor"):
+        tf.saved_model.load(tmp_path).f()
+
+
+@pytest.mark.parametrize("tier", ["interpreter", "native"])
+def test_a_lite_product_of_bytes_with_no_scale_and_floats(tier):
+    inputs = lite_models.fed(3, 8, type="UINT8"), lite_models.weights(4, 8)
+    described = lite_models.single("FULLY_CONNECTED", inputs, lite_models.fed(3, 4))
+    with pinned(tier), pytest.raises(RuntimeError, match="Cannot multiply uint8 by float32"):
+        lite_models.run(tf.lite.Interpreter(model_content=lite_model.write(described)))
 
 
 def test_messages_nested_without_end(tmp_path):

@@ -181,6 +181,8 @@ class _Reader(_Plans):
         feed = ahead.feed
         feed.items.extend(self.decode(items))
         feed.held = sum(size for _, size in feed.items)
+        if feed.capacity < 1:
+            raise ValueError(f"it reads ahead by {size} elements")
         return ahead
 
     def read_plan(self, number: int) -> Plan:

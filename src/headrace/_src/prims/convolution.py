@@ -82,8 +82,10 @@ def integer_conv(x: Array, filter: Array, geometry: Geometry, fill: int = 0) -> 
 def _composite(prim: str, a: Array, b: Array, shape: Dims, geometry: Geometry) -> Array:
     if not a.size or not b.size or 0 in shape:
         return views.zeros(shape, a.dtype)
-    wide = widen(a)
-    return cast(apply(prim, [wide, widen(b)], shape, wide.dtype, geometry=geometry), a.dtype)
+    wide, other = widen(a), widen(b)
+    if wide.dtype != other.dtype:
+        raise ValueError(f"Cannot multiply {a.dtype} by {b.dtype}")
+    return cast(apply(prim, [wide, other], shape, wide.dtype, geometry=geometry), a.dtype)
 
 
 def _padded(space: Dims, geometry: Geometry) -> Dims:

@@ -16,6 +16,8 @@ from headrace._src.core.graph import outermost
 from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor, Tensor
 from headrace._src.storage.bundle import open_checkpoint
+from headrace._src.tracing.concrete import ConcreteFunction
+from headrace._src.tracing.function import PolymorphicFunction
 from headrace._src.tracing.scopes import init_scope, inside_function, name_scope
 from headrace._src.tracing.trackable import AutoTrackable, Trackable, original, wrap
 from headrace._src.tracing.variable import Variable
@@ -49,7 +51,7 @@ def _path(value: Any) -> Any:
 
 
 def _check_trackable(name: str, value: Any) -> None:
-    if not isinstance(wrap(value), Trackable):
+    if not isinstance(wrap(value), (Trackable, PolymorphicFunction, ConcreteFunction)):
         raise ValueError(
             f"`Checkpoint` was expecting {name} to be a trackable object (a variable, module, layer, optimizer, "
             f"table or iterator, or a list or dict of them), got {value!r:.200}."

@@ -57,7 +57,7 @@ _DECODERS: dict[str, Any] = {"type": dtype_of, "shape": shape_from_proto, "tenso
 def check_kind(node: str, name: str, value: Any, kind: str) -> None:
     """Raises ValueError unless the AttrValue holds what the annotation `kind` stands for."""
     found, wanted = value.WhichOneof("value"), _FIELDS.get(_LISTS.get(kind, kind)) or _OTHER_FIELDS.get(kind)
-    if wanted is None or found == "placeholder":
+    if wanted is None or found == "placeholder" and name != "frame_name":  # `decode` refuses the other placeholders.
         return
     if kind in _LISTS:
         fits = found in (None, "list") and all(field.name == wanted for field, _ in value.list.ListFields())

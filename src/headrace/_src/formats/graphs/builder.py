@@ -11,7 +11,7 @@ from headrace._src.base.tensor_shape import compatible, is_known
 from headrace._src.core.dispatch import apply
 from headrace._src.core.graph import FuncGraph, building, localize
 from headrace._src.core.operation import Operation
-from headrace._src.core.registry import OpDef, raw
+from headrace._src.core.registry import REQUIRED, OpDef, raw
 from headrace._src.core.replay import replay
 from headrace._src.core.state import state
 from headrace._src.formats.graphs import unavailable
@@ -252,6 +252,8 @@ def prepare(definition: OpDef, node: Node, given: int, changed: dict[str, Any]) 
         value = stored.pop(attr.name, None)
         if value is not None and attr.name not in changed:
             check_kind(node.name, attr.name, value, attr.kind)
+            if attr.kind == "Graph" and attr.default is REQUIRED and not decode(value):
+                raise ValueError(f"The attr {attr.name!r} names no function.")
         attrs[attr.name] = attr.normalize(changed.get(attr.name, None if value is None else decode(value)))
         if attr.kind == "Shape" and value is not None and value.shape.unknown_rank:
             attrs[attr.name] = None

@@ -9,6 +9,7 @@ from typing import Any
 from headrace._src.api.checkpoints.object_graph import VALUE, read_graph
 from headrace._src.api.distribute import get_strategy, has_strategy
 from headrace._src.base import dtypes, errors, files, nest
+from headrace._src.base.tensor_shape import TensorShape
 from headrace._src.core.graph import building, localize
 from headrace._src.core.state import state
 from headrace._src.core.tensor import EagerTensor, Tensor
@@ -39,7 +40,7 @@ _CONTAINERS = {"trackable_list_wrapper": list, "trackable_tuple_wrapper": list, 
 
 @dataclasses.dataclass
 class LoadOptions:
-    """Options for `tf.saved_model.load`. There is one device, so those about placement change nothing."""
+    """Options for `tf.saved_model.load`. Files are read by this process, so those about devices change nothing."""
 
     allow_partial_checkpoint: bool = False
     experimental_io_device: Any = None
@@ -203,7 +204,10 @@ class _Loader:
                 given = [x for x in nest.flatten((args, kwargs), expand_composites=True) if isinstance(x, Tensor)]
                 given += [localize(self._capture(number)) for number in saved.bound_inputs]
                 outputs = Builder(self.library, HANDLERS).call(name, given)
-                return type_of(structures.decode(saved.output_signature), specs=True).from_tensors(iter(outputs))
+                results = structures.decode(saved.output_signature)
+                if any(isinstance(x, (TensorShape, dtypes.DType)) for x in nest.flatten(results)):
+                    raise ValueError(f"the function {name!r} returns what is not a tensor")
+                return type_of(results, specs=True).from_tensors(iter(outputs))
 
         made = self._concrete_class(name.removeprefix("__inference_").rstrip("0123456789").rstrip("_"), describe, body)
         made.result_specs = lambda: structures.decode(saved.output_signature)

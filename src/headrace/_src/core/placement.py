@@ -39,7 +39,8 @@ class Place:
 
         Layout.in_use = True
         found = client.devices(self.platform or "cpu", len(Layout.splits.get(("CPU", 0), ())))
-        self.fetch = client.fetch_from_cpu if self.kind == "CPU" else client.fetch  # type: ignore[method-assign,assignment]
+        if self.platform:
+            self.fetch = client.fetch_from_cpu if self.kind == "CPU" else client.fetch  # type: ignore[method-assign,assignment]
         return found[self.ordinal % len(found)]
 
     @functools.cached_property

@@ -122,7 +122,7 @@ def _join(resolver: Any, options: CommunicationOptions) -> Any:
     # NCCL refuses two workers on one GPU, which is what workers on one machine would usually be.
     apart = len({address.rpartition(":")[0] for address in addresses}) == len(addresses)
     nccl = {"AUTO": apart, "RING": False, "NCCL": True}[options.implementation.name] and list_logical_devices("GPU")
-    return joined or Cluster(addresses, index, _timeout(options), placement.accelerators()[1] if nccl else None)
+    return joined or Cluster(addresses, index, _timeout(options), placement.default() if nccl else None)
 
 
 class MultiWorkerMirroredStrategy(Replicated):
@@ -143,9 +143,7 @@ class MultiWorkerMirroredStrategy(Replicated):
             task = f"/job:{resolver.task_type}/replica:0/task:{resolver.task_id}"
             names = tuple(name.replace(placement.TASK, task) for name in devices)
             self.extended.worker_devices = self.extended.parameter_devices = names
-        vars(self.extended).update(
-            dict.fromkeys(("should_checkpoint", "should_save_summary"), not self.extended._worker)
-        )
+        self.extended.should_checkpoint = self.extended.should_save_summary = self.extended._worker == 0
 
     def _local_devices(self) -> list[str]:
         return _full_names(list_logical_devices("GPU") or ["CPU:0"])

@@ -84,7 +84,7 @@ class _Launcher:
             starts.append(np.array(node.params["starts"], np.int64))
             corner = trace.param(starts[-1].shape, starts[-1].dtype)
             trace.rewrite = launch.rewrite
-            return p.dynamic_slice(node.operands[0], [corner[axis] for axis in range(node.ndim)], node.shape)
+            return p.dynamic_slice(node.operands[0], [p.index(corner, axis) for axis in range(node.ndim)], node.shape)
 
         if not all(fits_device(x.dtype) for x in arrays):
             return None

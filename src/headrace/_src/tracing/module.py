@@ -18,7 +18,7 @@ class _TupleWrapper(tuple[Any, ...]):
     pass
 
 
-_WRAPPERS = {list: ListWrapper, tuple: _TupleWrapper, dict: DictWrapper}
+_WRAPPERS: dict[type, type] = {list: ListWrapper, tuple: _TupleWrapper, dict: DictWrapper}
 
 
 def _snake_case(name: str) -> str:

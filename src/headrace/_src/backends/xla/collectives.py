@@ -147,7 +147,7 @@ class Cluster:
 
     joined: Cluster | None = None
 
-    def __init__(self, addresses: Sequence[str], index: int, timeout: float, gpu_platform: str | None = None) -> None:
+    def __init__(self, addresses: Sequence[str], index: int, timeout: float, gpu: Any = None) -> None:
         self.addresses, self.index, self.size, self.timeout = tuple(addresses), index, len(addresses), timeout
         self.restored = 0  # How many mirrored variables have been read from checkpoints. Workers must agree on it.
         self._position, self._finished = (0, 0), 0  # The exchanges begun and the marks made since; those ended.
@@ -155,13 +155,14 @@ class Cluster:
         self._left: list[int] = []
         self._failure: tuple[type[errors.OpError], str] | None = None
         self._leaving, self._lock = threading.Event(), threading.RLock()
-        self._join(gpu_platform)
+        self._join(gpu)
         self._watcher = threading.Thread(target=self._watch, name="watching the cluster", daemon=True)
         self._watcher.start()
         atexit.register(self._leave)
         Cluster.joined = self
 
-    def _join(self, gpu_platform: str | None) -> None:
+    def _join(self, gpu: Any) -> None:
+        """`gpu` is the Place that NCCL should use, if it is to be used."""
         places = list(map(_split, self.addresses))
         try:
             from jax._src.lib import _jax, xla_client
@@ -203,9 +204,10 @@ class Cluster:
             )  # fmt: skip
             self._pulse, self._small = (_Lane(client.devices()[lane::2], self.index) for lane in range(2))
             self._large = self._small
-            if gpu_platform is not None:
-                options = {"node_id": self.index, "num_nodes": self.size, "preallocate": False}
-                gpus: Any = xla_client.make_c_api_client(gpu_platform, options, guide)
+            if gpu is not None:
+                options: Any = {"node_id": self.index, "num_nodes": self.size, "preallocate": False}
+                options["visible_devices"] = [gpu.ordinal]
+                gpus: Any = xla_client.make_c_api_client(gpu.platform, options, guide)
                 firsts = [next(x for x in gpus.devices() if x.process_index == worker) for worker in range(self.size)]
                 self._large = _Lane(firsts, self.index)
             kept.extend((self._pulse, self._small, self._large))

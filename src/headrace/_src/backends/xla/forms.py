@@ -216,7 +216,7 @@ def _dot(node: Value, a: Any, b: Any) -> Any:
 
     if order(right, left) == list(out):
         a, b, left, right = b, a, right, left
-    numbers = [[[term.index(label) for label in group] for term in (left, right)] for group in (inner, batch)]
+    numbers: Any = [[[term.index(label) for label in group] for term in (left, right)] for group in (inner, batch)]
     return lax.transpose(lax.dot_general(a, b, numbers), [order(left, right).index(label) for label in out])
 
 

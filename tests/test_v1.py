@@ -20,7 +20,7 @@ def sess():
 @pytest.mark.parametrize("space", names.NAMES)
 def test_every_listed_name_is_there(space):
     module = functools.reduce(getattr, filter(None, space.split(".")), tf)
-    assert [name for name in mirror._entries(space) if not hasattr(module, name)] == []
+    assert [name for name in mirror.entries(space) if not hasattr(module, name)] == []
 
 
 def test_the_mirror():

@@ -14,6 +14,7 @@ from typing import Any
 import headrace
 from headrace._src.base.namespace import KERAS, V1, read_stub
 from headrace._src.core import registry
+from headrace._src.core.overrides import OVERRIDABLE
 from headrace._src.custom import python_wrappers, wrappers
 from headrace._src.v1 import mirror
 
@@ -40,6 +41,12 @@ def _import(home: str, original: str, name: str) -> str:
 def _type(annotation: Any) -> _Code:
     is_plain = isinstance(annotation, str) and _PLAIN_TYPE.fullmatch(annotation)
     return _Code(annotation.replace("Tensor", "_Tensor") if is_plain else "_Any")
+
+
+def _is_made(function: Any) -> bool:
+    """Whether a factory made the function, or a decorator that hides its signature. `overridable` does not."""
+    own = function.__wrapped__ if function in OVERRIDABLE else function
+    return "<locals>" in getattr(own, "__code__", function.__code__).co_qualname
 
 
 def _definition(name: str, function: Any) -> str:
@@ -80,7 +87,7 @@ def _namespace(module: ModuleType) -> Iterator[tuple[str, str]]:
         elif value is headrace:
             lines[name] = f"import headrace as {name}"
             yield f"{module.__name__}.{name}", "from headrace import *"
-        elif inspect.isfunction(value) and "<locals>" in inspect.unwrap(value).__code__.co_qualname:
+        elif inspect.isfunction(value) and _is_made(value):
             lines[name] = _definition(name, value)
         else:
             lines[name] = _import(*_source(module, name), name)

@@ -26,6 +26,7 @@ def _thread_count(num_threads: int) -> int:
 
 
 def get_intra_op_parallelism_threads() -> int:
+    """The threads that one op may use. 0 means every usable core."""
     return settings.threads
 
 
@@ -35,6 +36,7 @@ def set_intra_op_parallelism_threads(num_threads: int) -> None:
 
 
 def get_inter_op_parallelism_threads() -> int:
+    """Returns what `set_inter_op_parallelism_threads` last set."""
     return _Switches.inter_op_threads
 
 
@@ -44,6 +46,7 @@ def set_inter_op_parallelism_threads(num_threads: int) -> None:
 
 
 def get_jit() -> str:
+    """Returns the mode that `set_jit` last set."""
     return _Switches.jit
 
 
@@ -53,6 +56,7 @@ def set_jit(enabled: bool | str) -> None:
 
 
 def get_experimental_options() -> dict[str, Any]:
+    """Returns the graph optimizer's options, with those that have been set."""
     return {"disable_model_pruning": False, "disable_meta_optimizer": False, **_Switches.optimizer}
 
 
@@ -62,6 +66,7 @@ def set_experimental_options(options: dict[str, Any]) -> None:
 
 
 def tensor_float_32_execution_enabled() -> bool:
+    """Whether a GPU may use TensorFloat-32 for float32 products."""
     return settings.tensor_float_32
 
 
@@ -71,6 +76,7 @@ def enable_tensor_float_32_execution(enabled: bool) -> None:
 
 
 def get_synchronous_execution() -> bool:
+    """Returns what `set_synchronous_execution` last set."""
     return _Switches.synchronous
 
 
@@ -80,6 +86,7 @@ def set_synchronous_execution(enable: bool | None) -> None:
 
 
 def get_device_policy() -> str:
+    """Returns what `set_device_policy` last set."""
     return _Switches.device_policy
 
 

@@ -75,6 +75,7 @@ def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
 
 
 def get_visible_devices(device_type: str | None = None) -> list[PhysicalDevice]:
+    """The physical devices that `set_visible_devices` has not hidden."""
     return [device for device in list_physical_devices(device_type) if _key(device) not in Layout.hidden]
 
 
@@ -93,6 +94,7 @@ def set_visible_devices(devices: Any, device_type: str | None = None) -> None:
 
 
 def get_logical_device_configuration(device: PhysicalDevice) -> list[LogicalDeviceConfiguration] | None:
+    """How a physical device is split into logical ones, or None if it is not."""
     return Layout.splits.get(_key(device))
 
 
@@ -116,6 +118,7 @@ def set_logical_device_configuration(device: PhysicalDevice, logical_devices: An
 
 
 def get_soft_device_placement() -> bool:
+    """Returns what `set_soft_device_placement` last set."""
     return Layout.soft
 
 
@@ -144,6 +147,7 @@ def get_device_details(device: PhysicalDevice) -> dict[str, Any]:
 
 
 def get_memory_growth(device: PhysicalDevice) -> bool | None:
+    """Returns what `set_memory_growth` last set for a GPU, and None for any other device."""
     return _growth.get(device, False) if _key(device)[0] == "GPU" else None
 
 
@@ -178,10 +182,12 @@ def get_memory_info(device: str) -> dict[str, int]:
 
 
 def get_memory_usage(device: str) -> int:
+    """The bytes now in use on a device."""
     return get_memory_info(device)["current"]
 
 
 def reset_memory_stats(device: str) -> None:
+    """Starts a device's peak of memory again from what is now in use."""
     place = _place(device)
     if place.kind == "CPU":
         tracemalloc.reset_peak()
@@ -218,6 +224,7 @@ def is_built_with_rocm() -> bool:
 
 
 def is_built_with_gpu_support() -> bool:
+    """Whether the `cuda` or the `rocm` extra is installed."""
     return is_built_with_cuda() or is_built_with_rocm()
 
 

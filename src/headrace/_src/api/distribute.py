@@ -148,6 +148,7 @@ class Strategy:
         self.extended = extended
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """Returns a context in which this strategy is current, so new variables belong to it."""
         return contextlib.nullcontext(self)
 
     def run(self, fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Any = None, options: Any = None) -> Any:
@@ -164,9 +165,11 @@ class Strategy:
         return value if axis is None else nest.map_structure(lambda x: reduce(x, axis), value)
 
     def gather(self, value: Any, axis: int) -> Any:
+        """Joins the replicas' values along `axis`."""
         return value
 
     def experimental_local_results(self, value: Any) -> tuple[Any, ...]:
+        """A tuple with the value of each replica on this worker."""
         return (value,)
 
     def unwrap(self, value: Any) -> tuple[Any, ...]:
@@ -176,15 +179,18 @@ class Strategy:
         return self.extended.colocate_vars_with(colocate_with_variable)
 
     def experimental_distribute_dataset(self, dataset: Any, options: Any = None) -> Any:
+        """Shares each batch of a dataset among the replicas."""
         return dataset
 
     def distribute_datasets_from_function(self, dataset_fn: Callable[..., Any], options: Any = None) -> Any:
+        """Makes a dataset on each worker, whose batches are already those of one replica."""
         return dataset_fn(InputContext())
 
     def experimental_distribute_datasets_from_function(self, dataset_fn: Any, options: Any = None) -> Any:
         return self.distribute_datasets_from_function(dataset_fn, options)
 
     def experimental_distribute_values_from_function(self, value_fn: Callable[..., Any]) -> Any:
+        """Calls a function once for each replica, and groups the results."""
         return value_fn(ValueContext())
 
     def __deepcopy__(self, memo: Any) -> Strategy:

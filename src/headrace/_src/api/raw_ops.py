@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace._src.base import errors
-from headrace._src.core.registry import raw
+from headrace._src.core.registry import OPS, raw
 
 _REDUCTIONS = ("All", "Any", "EuclideanNorm", "Max", "Mean", "Min", "Prod", "Sum")
 _RENAMED = {
@@ -44,6 +44,8 @@ def raw_op(name: str) -> Callable[..., Any]:
         return entry(**{own_names[key]: value for key, value in kwargs.items()})
 
     shown = [parameters[own].replace(name=key, kind=inspect.Parameter.KEYWORD_ONLY) for key, own in own_names.items()]
-    function.__name__, function.__qualname__, function.__doc__ = name, name, entry.__doc__
+    summary = f"Runs the op `{OPS[name].signature}`."
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = "\n\n".join(filter(None, (summary, entry.__doc__)))
     function.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
     return function

@@ -172,26 +172,33 @@ class TensorShape:
         return importlib.import_module("headrace._src.protos.tensor").shape_to_proto(self._dims)
 
     def as_list(self) -> list[Any]:
+        """The sizes, with None for each unknown one. Raises ValueError if the rank is unknown."""
         if self._dims is None:
             raise ValueError("as_list() is not defined on an unknown TensorShape.")
         return list(self._dims)
 
     def num_elements(self) -> int | None:
+        """The product of the sizes, or None if one is unknown."""
         return math.prod(self.as_list()) if is_known(self._dims) else None
 
     def is_fully_defined(self) -> bool:
+        """Whether the rank and every size are known."""
         return is_known(self._dims)
 
     def is_compatible_with(self, other: Any) -> bool:
+        """Whether some tensor could have both shapes."""
         return compatible(self._dims, as_shape(other))
 
     def is_subtype_of(self, other: Any) -> bool:
+        """Whether every tensor of this shape also has the shape `other`."""
         return isinstance(other, TensorShape) and relax(self._dims, other._dims) == other._dims
 
     def merge_with(self, other: Any) -> TensorShape:
+        """What the two shapes say together. Raises ValueError if they conflict."""
         return self._of(merge(self._dims, as_shape(other)))
 
     def most_specific_compatible_shape(self, other: Any) -> TensorShape:
+        """What the two shapes agree on, with the rest unknown."""
         return self._of(relax(self._dims, as_shape(other)))
 
     def most_specific_common_supertype(self, others: Sequence[Any]) -> TensorShape | None:
@@ -203,36 +210,44 @@ class TensorShape:
         return shape
 
     def concatenate(self, other: Any) -> TensorShape:
+        """These sizes, and then those of `other`."""
         dims = as_shape(other)
         return self._of(None if self._dims is None or dims is None else self._dims + dims)
 
     def with_rank(self, rank: int | None) -> TensorShape:
+        """This shape, known to have that rank. Raises ValueError if it has another."""
         self.assert_has_rank(rank)
         return self._of((None,) * rank) if self._dims is None and rank is not None else self
 
     def with_rank_at_least(self, rank: int) -> TensorShape:
+        """Returns this shape, or raises ValueError if its rank is known to be lower."""
         if self._dims is not None and len(self._dims) < rank:
             raise ValueError(f"Shape {self} must have rank at least {rank}")
         return self
 
     def with_rank_at_most(self, rank: int) -> TensorShape:
+        """Returns this shape, or raises ValueError if its rank is known to be higher."""
         if self._dims is not None and len(self._dims) > rank:
             raise ValueError(f"Shape {self} must have rank at most {rank}")
         return self
 
     def assert_has_rank(self, rank: int | None) -> None:
+        """Raises ValueError if the rank is known to be another."""
         if rank is not None and self.rank not in (None, rank):
             raise ValueError(f"Shape {self} must have rank {rank}")
 
     def assert_same_rank(self, other: Any) -> None:
+        """Raises ValueError if the two ranks are known and differ."""
         other = TensorShape(other)
         if None not in (self.rank, other.rank) and self.rank != other.rank:
             raise ValueError(f"Shapes {self} and {other} must have the same rank")
 
     def assert_is_compatible_with(self, other: Any) -> None:
+        """Raises ValueError unless some tensor could have both shapes."""
         self.merge_with(other)
 
     def assert_is_fully_defined(self) -> None:
+        """Raises ValueError unless every size is known."""
         if not is_known(self._dims):
             raise ValueError(f"Shape {self} is not fully defined")
 

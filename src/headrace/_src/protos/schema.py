@@ -56,6 +56,7 @@ def define(module: str, schema: Mapping[str, str]) -> dict[str, Any]:
     for name in messages:
         built[name] = kind = _message_class(name)
         kind.__module__, kind.__qualname__ = module, name
+        kind.__doc__ = f"A protocol buffer message. Its fields are: {', '.join(x.name for x in messages[name].field)}."
         copyreg.pickle(kind, _reduce)
         outer, _, own = name.rpartition(".")
         if outer:

@@ -10,7 +10,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -74,9 +74,12 @@ def variable_creator_scope(variable_creator: Callable[..., Any]) -> Iterator[Non
         _creators.stack = outer
 
 
+_Made = TypeVar("_Made")  # Editors take the type of a new variable from its metaclass.
+
+
 class _VariableType(type):
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        create: Callable[..., Any] = super().__call__
+    def __call__(cls: type[_Made], *args: Any, **kwargs: Any) -> _Made:
+        create: Callable[..., Any] = super().__call__  # type: ignore[misc]
         if not _creators.stack or cls is not Variable:
             return create(*args, **kwargs)
         bound = inspect.signature(Variable.__init__).bind(None, *args, **kwargs)

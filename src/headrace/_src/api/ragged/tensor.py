@@ -239,18 +239,23 @@ class RaggedTensor(Composite):
         return self._row_partition.uniform_row_length()
 
     def value_rowids(self, name: Any = None) -> Any:
+        """The row that each of `values` is in."""
         return self._row_partition.value_rowids()
 
     def nested_value_rowids(self, name: Any = None) -> tuple[Any, ...]:
+        """The `value_rowids` of each ragged axis, the outermost first."""
         return tuple(rows.value_rowids() for rows in self._nested_row_partitions)
 
     def nrows(self, out_type: Any = None, name: Any = None) -> Any:
+        """The number of rows, as a scalar tensor."""
         return as_index(self._row_partition.nrows(), dtypes.as_dtype(out_type or self._row_partition.dtype))
 
     def row_starts(self, name: Any = None) -> Any:
+        """Where each row starts in `values`."""
         return self._row_partition.row_starts()
 
     def row_limits(self, name: Any = None) -> Any:
+        """Where each row ends in `values`."""
         return self._row_partition.row_limits()
 
     def row_lengths(self, axis: int = 1, name: Any = None) -> Any:
@@ -264,6 +269,7 @@ class RaggedTensor(Composite):
         return self.with_values(raw.Fill(shape[: axis - 1], shape[axis - 1]))
 
     def nested_row_lengths(self, name: Any = None) -> tuple[Any, ...]:
+        """The lengths of the rows in each ragged axis, the outermost first."""
         return tuple(rows.row_lengths() for rows in self._nested_row_partitions)
 
     def bounding_shape(self, axis: Any = None, name: Any = None, out_type: Any = None) -> Any:
@@ -289,6 +295,7 @@ class RaggedTensor(Composite):
         return self.with_values(inner.with_flat_values(new_values) if isinstance(inner, RaggedTensor) else new_values)
 
     def with_row_splits_dtype(self, dtype: Any) -> RaggedTensor:
+        """The same rows, with their splits cast to int32 or int64."""
         return nested(self.flat_values, [rows.with_dtype(dtype) for rows in self._nested_row_partitions])
 
     def merge_dims(self, outer_axis: int, inner_axis: int) -> Any:
@@ -318,6 +325,7 @@ class RaggedTensor(Composite):
         return raw.RaggedTensorToTensor(as_index(sizes), self.flat_values, default, self.nested_row_splits, kinds, name)
 
     def to_sparse(self, name: Any = None) -> SparseTensor:
+        """The same elements as a `SparseTensor`."""
         result = SparseTensor(*raw.RaggedTensorToSparse(self.nested_row_splits, self.flat_values, name))
         if result.shape.rank and known_items(result.dense_shape)[0] is None:
             result.set_shape([self.shape[0]] + [None] * (result.shape.rank - 1))

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._src.backends.cpu import jit
+from headrace._src.backends.cpu import jit, support
 from headrace._src.backends.cpu.products import SCRATCH_BYTES
 from headrace._src.backends.cpu.target import Target, host
 from headrace._src.base import forks
@@ -83,6 +83,7 @@ def source(target: Target) -> str:
 
 @functools.cache
 def library() -> jit.Library:
+    support.require()
     text = source(host())
     with jit.batch(host(), ("run", "call", "worker", "copy")) as load:
         loaded = load(text, lambda: (text, None))

@@ -21,6 +21,8 @@ import pytest
 
 import headrace as tf
 from headrace._src.backends.cpu import assembler, jit, program
+from headrace._src.backends.cpu.builder import Builder
+from headrace._src.backends.cpu.target import host
 from headrace._src.base.config import settings
 from headrace._src.compiler.kernels import Kernel
 from headrace._src.core import turns
@@ -216,17 +218,26 @@ def test_a_child_compiles_what_another_thread_was_compiling(monkeypatch):
         in_child(lambda: np.testing.assert_equal(double(tf.constant(2)).numpy(), 4))
 
 
-def test_a_fork_waits_for_the_linker():
+def test_a_fork_waits_for_a_batch_of_kernels_which_can_still_finish():
     inside = threading.Event()
 
     def link():
-        with jit._lock:
+        with jit.batch(host()) as load:
             inside.set()
             time.sleep(0.1)
+            load("compiled while a fork waits", lambda: (Builder().finish(), None))
 
     with meanwhile(link, lambda: None):
         assert inside.wait(60)
         in_child(lambda: [tf.ones([300, 301]) * 2 for _ in range(4)])
+
+
+def test_a_fork_waits_for_a_module_that_another_thread_is_loading(tmp_path, monkeypatch):
+    (tmp_path / "slow_to_load.py").write_text("import time\ntime.sleep(0.2)\nloaded = True\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with meanwhile(lambda: __import__("slow_to_load"), lambda: None):
+        wait_until(lambda: "slow_to_load" in sys.modules)
+        in_child(lambda: __import__("slow_to_load").loaded)
 
 
 def test_a_child_updates_what_endless_native_code_was_updating(monkeypatch):

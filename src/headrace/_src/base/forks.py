@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _imp
 import functools
 import os
 import sys
@@ -26,9 +27,15 @@ def lock() -> threading.RLock:
     return made
 
 
-def register(before: Action = lambda: None, in_parent: Action = lambda: None, in_child: Action = lambda: None) -> None:
-    """Like `os.register_at_fork`, but safe for a module that one thread imports while another forks."""
-    _handlers.append((before, in_parent, in_child))
+def register(
+    before: Action = lambda: None, in_parent: Action = lambda: None, in_child: Action = lambda: None,
+    innermost: bool = False,
+) -> None:  # fmt: skip
+    """Like `os.register_at_fork`, but safe for a module that one thread imports while another forks.
+
+    `innermost` is for a lock that a thread may want while it holds any other.
+    """
+    _handlers.insert(0 if innermost else len(_handlers), (before, in_parent, in_child))
 
 
 def settle_with(wait: Action) -> None:
@@ -40,27 +47,43 @@ def _own_modules() -> list[Any]:
     return [module for name, module in list(sys.modules.items()) if name.startswith("headrace.")]
 
 
+def _import_locks() -> Any:
+    return sys.modules["_frozen_importlib"]._module_locks
+
+
+def _importers() -> dict[str, int | None]:
+    """By module, the thread that is loading it. None is for one that a thread is about to ask for."""
+    return {name: getattr(each(), "owner", None) for name, each in list(_import_locks().items())}
+
+
 def _before() -> None:
-    _forking.handlers = []
+    """Modules load at first use, and a child would wait for ever for one that another thread had half loaded."""
+    _forking.releases = []
     for wait in _settlers:
         wait()
-    # Modules load at first use, and a child would wait for ever for one that was half loaded.
     deadline = time.monotonic() + _IMPORT_SECONDS
-    while any(getattr(x.__spec__, "_initializing", False) for x in _own_modules()) and time.monotonic() < deadline:
-        if threading.active_count() == 1:
-            break
+    while True:
+        handlers = _handlers[::-1]
+        # While Python's own import lock is held, no import can start.
+        for before, *releases in [*handlers, (_imp.acquire_lock, _imp.release_lock, _imp.release_lock)]:
+            before()
+            _forking.releases.insert(0, releases)
+        alone = set(_importers().values()) <= {None, threading.get_ident()}
+        if len(handlers) == len(_handlers) and (alone or time.monotonic() > deadline):
+            return
+        _in_parent()
         time.sleep(0.01)
-    for handler in _handlers[::-1]:
-        handler[0]()
-        _forking.handlers.insert(0, handler)
 
 
 def _in_parent() -> None:
-    for _, in_parent, _ in _forking.handlers:
-        in_parent()
+    while _forking.releases:
+        _forking.releases.pop(0)[0]()
 
 
 def _in_child() -> None:
+    for name, thread in _importers().items():
+        if thread != threading.get_ident():
+            _import_locks().pop(name, None)
     locks = list(_locks)
     if sys.version_info < (3, 12):  # Until then, each cached property has one lock for all instances.
         classes = {x for module in _own_modules() for x in list(vars(module).values()) if isinstance(x, type)}
@@ -70,7 +93,7 @@ def _in_child() -> None:
     for each in locks:
         if not each._is_owned():
             each._at_fork_reinit()
-    for _, _, in_child in _forking.handlers:
+    for _, in_child in _forking.releases:
         in_child()
 
 

@@ -12,10 +12,11 @@ import functools
 import hashlib
 import itertools
 import json
+import queue
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from concurrent import futures
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ _names = itertools.count()
 _loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
 _recent: collections.deque[Library] = collections.deque(maxlen=128)  # Kept though no program uses them.
 _llvm_lock = ffi.lib._lock._lock  # Any thread may hold it, to unload a library.
-forks.register(_llvm_lock.acquire, _llvm_lock.release, _llvm_lock.release)
+forks.register(_llvm_lock.acquire, _llvm_lock.release, _llvm_lock.release, innermost=True)
 forks.register(_lock.acquire, _lock.release, _lock.release)
 
 
@@ -107,22 +108,40 @@ def emit(module: Any, target: Target, assembly: bool = False) -> bytes:
 def _compilers(count: int) -> Iterator[Callable[[Callable[[], bytes]], Callable[[], bytes]]]:
     """Gives a function that starts a job, and returns how to get its result.
 
-    Once the main thread has ended, Python allows no new pool, and a job is done by whoever wants the result.
+    A ThreadPoolExecutor would not do: it takes no work once the main thread has ended, or while a fork waits for us.
     """
-    workers = None
-    with contextlib.suppress(RuntimeError):
-        workers = futures.ThreadPoolExecutor(count)
+    jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threads: list[threading.Thread] = []
+    wanted = True
+
+    def work() -> None:
+        while (item := jobs.get()) and wanted:
+            future, job = item
+            try:
+                future.set_result(job())
+            except BaseException as error:
+                future.set_exception(error)
 
     def start(job: Callable[[], bytes]) -> Callable[[], bytes]:
-        with contextlib.suppress(RuntimeError):
-            return workers.submit(job).result if workers else job
-        return job
+        if len(threads) < count:
+            with contextlib.suppress(RuntimeError):  # No more threads can start.
+                thread = threading.Thread(target=work, name="headrace compiler", daemon=True)
+                thread.start()
+                threads.append(thread)
+        if not threads:
+            return job
+        future: Future[bytes] = Future()
+        jobs.put((future, job))
+        return future.result
 
     try:
         yield start
     finally:
-        if workers:
-            workers.shutdown(cancel_futures=True)  # After Ctrl-C, only the jobs under way are waited for.
+        wanted = False  # After Ctrl-C, only the jobs under way are waited for.
+        for _ in threads:
+            jobs.put(None)
+        for thread in threads:
+            thread.join()
 
 
 @contextlib.contextmanager

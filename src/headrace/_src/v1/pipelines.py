@@ -14,9 +14,9 @@ from headrace._src.core.conversion import convert_to_tensor
 from headrace._src.core.registry import op, raw
 from headrace._src.core.state import state
 from headrace._src.core.tensor import Opaque
-from headrace._src.formats.text import read_lines
 from headrace._src.ops import shapes as rules
 from headrace._src.ops.queues import Queue
+from headrace._src.storage.lines import read_lines
 from headrace._src.storage.tfrecord import TFRecordOptions, read_records
 from headrace._src.tracing.variable import Variable
 from headrace._src.v1.graphs import GraphKeys, name_scope

@@ -175,3 +175,64 @@ class TestCaseInAGraph(tf.test.TestCase):
                     tf.debugging.assert_shapes([(x, [3])]).run({x: [1]})
             with self.session() as session:
                 self.assertFalse(session.run(v.is_initialized()))
+
+
+def test_a_timeout_ends_a_loop(sess):
+    start = tf.placeholder(tf.float32, [])
+    (end,) = tf.while_loop(lambda x: x < 10, lambda x: [x * x], [start], return_same_structure=True)
+    for _ in range(4):  # Interpreted, and then compiled.
+        with pytest.raises(tf.errors.DeadlineExceededError, match="20 ms"):
+            sess.run(end, {start: 1}, tf.RunOptions(timeout_in_ms=20))
+        assert [sess.run(end, {start: 2}) for _ in range(20)] == [16] * 20
+
+
+def test_a_timeout_ends_a_wait_and_loses_no_element(sess):
+    queue = tf.FIFOQueue(5, tf.int32, [()])
+    put, pair = queue.enqueue(7), queue.dequeue_many(2)
+    with tf.Session(config=tf.ConfigProto(operation_timeout_in_ms=20)) as timed:
+        timed.run(put)
+        for run in (lambda: timed.run(pair), timed.make_callable(pair)):
+            with pytest.raises(tf.errors.DeadlineExceededError):
+                run()
+        timed.run(put)
+        assert timed.run(pair).tolist() == [7, 7]
+    takers = [threading.Thread(target=sess.run, args=(pair,)) for _ in range(2)]
+    for taker in takers:
+        taker.start()
+    with pytest.raises(tf.errors.DeadlineExceededError):  # It may be waiting behind them.
+        sess.run(pair, options=tf.RunOptions(timeout_in_ms=50))
+    for _ in range(4):
+        sess.run(put)
+    for taker in takers:
+        taker.join()
+
+
+def test_a_hook_may_set_the_timeout(sess):
+    class Impatient(tf.train.SessionRunHook):
+        def before_run(self, run_context):
+            return tf.train.SessionRunArgs(None, options=tf.RunOptions(timeout_in_ms=20))
+
+    taken = tf.FIFOQueue(1, tf.int32).dequeue()
+    with pytest.raises(tf.errors.DeadlineExceededError), tf.train.MonitoredSession(hooks=[Impatient()]) as monitored:
+        monitored.run(taken)
+
+
+def test_an_iterators_next_element_can_be_named(sess):
+    tf.data.make_one_shot_iterator(tf.data.Dataset.range(5, 7)).get_next(name="number")
+    assert [sess.run("number:0") for _ in range(2)] == [5, 6]
+
+
+def test_a_savers_export_takes_every_argument_by_position(sess):
+    tf.Variable(1.0)
+    meta_graph = tf.train.Saver().export_meta_graph(None, None, False, None, False, False, True)
+    assert meta_graph.meta_info_def.stripped_default_attrs
+
+
+def test_a_test_case_places_the_ops_of_its_session():
+    case = tf.test.TestCase()
+    with case.session(tf.Graph(), use_gpu=False) as session:
+        y = tf.constant(1.0) + 1
+        assert y.op.device.endswith("CPU:0") and session.run(y) == 2
+    with case.cached_session(tf.Graph(), force_gpu=True):
+        assert (tf.constant(1.0) + 1).op.device.endswith("GPU:0")
+    case.doCleanups()

@@ -103,6 +103,12 @@ static void loop_from_pieces(void) {
   TF_Output next = ADD(g, "NextIteration", "next", ADD(g, "Square", "square", (TF_Output){sides.oper, 1}));
   OK(TF_UpdateEdge(g, next, (TF_Input){merged.oper, 1}, s));
   CHECK(run_once(g, x, 2, last) == 16 && run_once(g, x, 3, ADD(g, "Neg", "after", last)) == -81);
+  TF_Session* session = session_of(g);
+  TF_Buffer* options = TF_NewBufferFromString("\x10\x32", 2); /* timeout_in_ms: 50. Squaring 1 never reaches 10. */
+  TF_Tensor *one = scalar(1), *got = NULL;
+  GIVES(TF_DEADLINE_EXCEEDED, TF_SessionRun(session, options, &x, &one, 1, &last, &got, 1, NULL, 0, NULL, s));
+  CHECK(!got && run(session, x, 2, last) == 16);
+  TF_DeleteTensor(one), TF_DeleteBuffer(options), TF_DeleteSession(session, s);
   TF_Graph* copy = copy_of(g);
   CHECK(run_once(copy, OUT(TF_GraphOperationByName(copy, "x")), 2, OUT(TF_GraphOperationByName(copy, "last"))) == 16);
   TF_DeleteGraph(g), TF_DeleteGraph(copy);

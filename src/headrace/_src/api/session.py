@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace._src.base import errors, nest
+from headrace._src.base import deadlines, errors, nest
 from headrace._src.base.resident import fetch
 from headrace._src.base.tensor_shape import compatible
 from headrace._src.core import placement
@@ -226,7 +226,7 @@ class Session:
         if config is not None and type(config).__name__ != "ConfigProto":
             raise TypeError(f"Argument `config` must be a tf.ConfigProto, but got {type(config).__name__!r}")
         self._graph, self._config, self.sess_str = graph or default_graph(), config, b""
-        self._resources = Resources()
+        self._resources, self._timeout = Resources(), deadlines.timeout_of(None, config)
         self._calls: dict[Any, _Call] = {}
         self._closed = False
         self._entered: list[contextlib.ExitStack] = []
@@ -243,7 +243,12 @@ class Session:
         """Computes a nest of tensors, ops or their names, with `feed_dict` standing in for any tensors."""
         feeds = feed_dict or {}
         key = (_key(fetches), *map(_key, feeds))
-        return (self._calls.get(key) or self._call(key, fetches, list(feeds)))(feeds.values())
+        call = self._calls.get(key) or self._call(key, fetches, list(feeds))
+        return self._timed(call, feeds.values(), options) if options or self._timeout else call(feeds.values())
+
+    def _timed(self, call: _Call, values: Any, options: Any) -> Any:
+        with deadlines.within(deadlines.timeout_of(options, self._config)):
+            return call(values)
 
     def _call(self, key: Any, fetches: Any, feeds: Sequence[Any]) -> _Call:
         if self._closed:
@@ -265,7 +270,8 @@ class Session:
         def run(*values: Any, options: Any = None, run_metadata: Any = None) -> Any:
             if len(values) != len(feeds):
                 raise TypeError(f"Expected {len(feeds)} values to feed, but got {len(values)}.")
-            return (self._calls.get(key) or self._call(key, fetches, feeds))(values)
+            call = self._calls.get(key) or self._call(key, fetches, feeds)
+            return self._timed(call, values, options) if options or self._timeout else call(values)
 
         return run
 

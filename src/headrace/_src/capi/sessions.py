@@ -6,9 +6,10 @@ import itertools
 import os
 import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from headrace._src.base import dtypes, errors, files
+from headrace._src.base import deadlines, dtypes, errors, files
 from headrace._src.base.tensor_shape import TensorShape, compatible
 from headrace._src.capi import importing, memory
 from headrace._src.capi.calls import export
@@ -58,6 +59,7 @@ class Session(Object):
         if options.target:
             raise NotImplementedError(f"A session runs in this process only, but its target is {options.target!r}.")
         self.graph, self.devices, self.resources, self.closed = graph, Devices.of(options), Resources(), False
+        self._config = config.ConfigProto(operation_timeout_in_ms=options.config.operation_timeout_in_ms)
         self._mirrors: list[Mirror] = []  # Kept, since `resources` knows their tensors by address.
         self._parts: dict[Any, Any] = {}
         with graph.lock:
@@ -71,6 +73,11 @@ class Session(Object):
         super().release()
         self.close()
         self.graph.leave()
+
+    def timed(self, run_options: Any = None) -> AbstractContextManager[None]:
+        """Applies the timeout of a RunOptions, or else the session's own."""
+        milliseconds = deadlines.timeout_of(run_options, self._config)
+        return deadlines.within(milliseconds) if milliseconds else nullcontext()
 
     def request(self, feeds: Sequence[Port], fetches: Sequence[Port], targets: Sequence[Operation]) -> _Request:
         if self.closed:
@@ -162,6 +169,10 @@ def constant_value(tensor: Any) -> Any:
     return _PartialRun(Resources()).compute([tensor], ())[0][0]
 
 
+def _run_options(buffer: Pointer) -> Any:
+    return config.RunOptions.FromString(buffer.contents()) if buffer else None
+
+
 def _give(results: Sequence[Any], tensors: Pointer) -> None:
     for _, dtype in results:
         memory.data_type(int(dtype))
@@ -220,12 +231,12 @@ def run(
 ) -> None:  # fmt: skip
     given = list(map(memory.read_tensor, values.read(feed_count)))
     results.put(bytes(8 * max(fetch_count, 0)))
-    if options:
-        config.RunOptions.FromString(options.contents())
+    run_options = _run_options(options)
     if metadata:
         metadata.fill(config.RunMetadata())
     wanted = session.ports(fetches, fetch_count), session.operations(targets, target_count)
-    _give(session.run(session.ports(feeds, feed_count), given, *wanted), results)
+    with session.timed(run_options):
+        _give(session.run(session.ports(feeds, feed_count), given, *wanted), results)
 
 
 @export("TF_SessionPRunSetup", "TF_PRunSetup")
@@ -249,10 +260,10 @@ def continue_partial_run(
     results.put(bytes(8 * max(fetch_count, 0)))
     partial = _partial_runs.get(handle)
     if partial is None or partial.resources is not session.resources:
-        raise ValueError("Must run 'setup' before performing partial runs!")
+        raise ValueError(f"This session has no partial run {handle!r}. TF_SessionPRunSetup starts one.")
     wanted = session.ports(fetches, fetch_count), session.operations(targets, target_count)
     piece = session.request(session.ports(feeds, feed_count), *wanted)
-    with partial.lock:
+    with partial.lock, session.timed():
         _give(partial.step(piece, given), results)
 
 
@@ -265,7 +276,7 @@ def end_partial_run(handle: int) -> None:
 
 def _stored(path: str, tags: list[str]) -> folder.Stored:
     if not folder.contains_saved_model(path):
-        raise errors.NotFoundError.of(f"Could not find SavedModel .pb or .pbtxt at supplied export directory: {path}")
+        raise errors.NotFoundError.of(f"Could not find SavedModel files in {path}: it has no saved_model.pb or .pbtxt.")
     try:
         return folder.Stored(path, tags)
     except RuntimeError as error:
@@ -291,8 +302,7 @@ def _start(session: Session, stored: folder.Stored) -> None:
 def load_saved_model(
     options: Options, run_options: Pointer, path: str, tags: Pointer, count: int, graph: Graph, meta_graph: Pointer
 ) -> Session:
-    if run_options:
-        config.RunOptions.FromString(run_options.contents())
+    parsed_options = _run_options(run_options)
     stored = _stored(path, tags.texts(count))
     serialized = stored.meta_graph.SerializeToString() if meta_graph else b""
     loose = importing.Options()
@@ -303,7 +313,8 @@ def load_saved_model(
         importing.import_graph(graph, stored.meta_graph.graph_def, loose, lenient=True)
     session = Session(graph, options)
     try:
-        _start(session, stored)
+        with session.timed(parsed_options):
+            _start(session, stored)
         if meta_graph:
             meta_graph.fill(serialized)
     except Exception:

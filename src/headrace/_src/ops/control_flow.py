@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from headrace._src import prims as p
-from headrace._src.base import dtypes
+from headrace._src.base import deadlines, dtypes
 from headrace._src.base.dtypes import DType
 from headrace._src.base.tensor_shape import Shape
 from headrace._src.core import hooks
@@ -77,6 +77,7 @@ def _while(
     run = hooks.run_graph
     while truth(run(cond, input)[0]):
         input = run(body, input)
+        deadlines.check()
     return input
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._src.base import errors, forks
+from headrace._src.base import deadlines, errors, forks
 from headrace._src.base.tensor_shape import compatible
 from headrace._src.core.registry import DTypes, Shapes, op
 from headrace._src.core.tensor import Opaque
@@ -30,7 +30,7 @@ class Queue(Opaque):
         self.putting = 0
 
     def _wait(self, ready: Callable[[], Any], timeout_ms: int) -> None:
-        if not self.changed.wait_for(ready, None if timeout_ms < 0 else timeout_ms / 1000):
+        if not deadlines.wait_for(self.changed, ready, None if timeout_ms < 0 else timeout_ms / 1000):
             raise errors.DeadlineExceededError.of("Timed out waiting for the queue.")
 
     def put(self, rows: list[list[Array]], timeout_ms: int) -> None:
@@ -68,7 +68,7 @@ class Queue(Opaque):
 
     def take(self, count: int, partial: bool, timeout_ms: int) -> list[list[Array]]:
         rows: list[list[Array]] = []
-        with self.taking, self.changed:
+        with deadlines.holding(self.taking), self.changed:
             try:
                 while len(rows) < count:
                     self._wait(lambda: self._spare() > 0 or self.closed and not self.putting, timeout_ms)
@@ -205,7 +205,7 @@ class Ticket(Opaque):
     def __init__(self, mutex: Mutex) -> None:
         self.mutex, thread = mutex, threading.get_ident()
         with mutex.changed:  # This thread's earlier ticket can only be one that a traceback keeps alive.
-            mutex.changed.wait_for(lambda: mutex.holder is None or mutex.holder[0] == thread)
+            deadlines.wait_for(mutex.changed, lambda: mutex.holder is None or mutex.holder[0] == thread)
             mutex.holder = thread, id(self)
 
     def release(self) -> None:

@@ -131,7 +131,11 @@ class Iterator(_Described, iterator.Iterator):
 
     def get_next(self, name: Any = None) -> Any:
         """Returns the next element, or raises OutOfRangeError at the end."""
-        return super().get_next()
+        if self._is_eager:
+            return super().get_next()
+        spec = self._element_spec
+        tensors = raw.IteratorGetNext(self._iterator_resource, **structure.type_attrs(spec), name=name)
+        return structure.pack(spec, tensors)
 
     def string_handle(self, name: Any = None) -> Any:
         """Returns a string tensor that names this iterator."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace._src.api.coordinator import Coordinator
 from headrace._src.api.session import Session
-from headrace._src.base import errors
+from headrace._src.base import deadlines, errors
 from headrace._src.core.graph import default_graph
 from headrace._src.v1 import variables
 from headrace._src.v1.graphs import GraphKeys
@@ -92,12 +92,8 @@ class ChiefSessionCreator(SessionCreator):
         if checkpoint_dir and checkpoint_filename_with_path:
             raise ValueError("Can not provide both checkpoint_dir and checkpoint_filename_with_path.")
         self._scaffold: Any = scaffold or Scaffold()
-        self._master, self._config, self._folder, self._path = (
-            master,
-            config,
-            checkpoint_dir,
-            checkpoint_filename_with_path,
-        )
+        self._master, self._config = master, config
+        self._folder, self._path = checkpoint_dir, checkpoint_filename_with_path
 
     def create_session(self) -> Session:
         scaffold, session = self._scaffold.finalize(), Session(self._master, config=self._config)
@@ -145,6 +141,7 @@ class MonitoredSession:
         if len(dict(feeds)) < len(feeds):
             raise RuntimeError("Same tensor is fed by two hooks, or by a hook and the user.")
         extra = {place: each.fetches for place, each in enumerate(requests) if each.fetches is not None}
+        options = max([options, *(each.options for each in requests)], key=lambda x: deadlines.timeout_of(x, None))
         try:
             result, found = self._session.run([fetches, extra], dict(feeds), options, run_metadata)
         except errors.OpError:

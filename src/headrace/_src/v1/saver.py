@@ -190,10 +190,17 @@ class Saver:
     def from_proto(saver_def: Any, import_scope: str | None = None) -> Saver:
         return Saver(saver_def=_renamed(saver_def, "", f"{import_scope}/" if import_scope else ""))
 
-    def export_meta_graph(self, filename: Any = None, *args: Any, **options: Any) -> Any:
+    def export_meta_graph(
+        self, filename: Any = None, collection_list: Any = None, as_text: bool = False, export_scope: Any = None,
+        clear_devices: bool = False, clear_extraneous_savers: bool = False, strip_default_attrs: bool = False,
+        save_debug_info: bool = False, **options: Any,
+    ) -> Any:  # fmt: skip
         """`tf.compat.v1.train.export_meta_graph`, with this saver."""
-        given = dict(zip(("collection_list", "as_text", "export_scope", "clear_devices"), args), **options)
-        return tf.compat.v1.train.export_meta_graph(filename, saver_def=self.saver_def, **given)
+        return tf.compat.v1.train.export_meta_graph(
+            filename, saver_def=self.saver_def, collection_list=collection_list, as_text=as_text,
+            export_scope=export_scope, clear_devices=clear_devices, clear_extraneous_savers=clear_extraneous_savers,
+            strip_default_attrs=strip_default_attrs, save_debug_info=save_debug_info, **options,
+        )  # fmt: skip
 
 
 def _renamed(saver_def: Any, old: str, new: str) -> Any:

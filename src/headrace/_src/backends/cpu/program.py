@@ -13,6 +13,7 @@ import numpy as np
 from headrace._src.backends.cpu import driver
 from headrace._src.backends.cpu.assembler import ARENA, Table
 from headrace._src.backends.cpu.target import host
+from headrace._src.base import deadlines
 from headrace._src.base.config import this_thread
 from headrace._src.base.memory import address, aligned_bytes
 from headrace._src.compiler.inline import fuse
@@ -69,6 +70,7 @@ class Program:
         _memory.arena = _Memory.arena
         try:
             while status > 0:
+                deadlines.check()
                 status = self._run(slots, status - 1)
             if status:
                 raise self._failure(self.table.checks[-1 - status], slots)

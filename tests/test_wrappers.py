@@ -77,3 +77,10 @@ def test_a_module_of_custom_ops(tmp_path):
                    cwd=tmp_path, check=True)  # fmt: skip
     program = "from made import typed; import mine; print(typed.__all__, float(typed.scale_by(2.0, 4).y))"
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "['scale_by'] 8.0\n"
+
+
+def test_a_list_is_not_overwritten(tmp_path, capsys):
+    listed = tmp_path / "ops.txt"
+    listed.write_text("Neg")
+    assert main(["build", "wrappers", "--allow", f"@{listed}", "-o", str(listed)]) == 1
+    assert "would replace" in capsys.readouterr().err and listed.read_text() == "Neg"

@@ -250,6 +250,7 @@ def test_a_frozen_graph_cut_past_its_host_ops(tmp_path, text):
         (["--cpu", "z80"], "no processor 'z80'"), (["--name", "a-b"], "must be a letter"),
         (["--signature", "s"], "no signatures"), (["--output", "text"], "'text' is string"),
         (["--input", "x=-1,3"], "NAME=SIZE"), (["--batch", "9" * 20], "elements"),
+        (["--input", "x=2,3", "--constant", "x=[[1,2,3]]"], "--input gives it another"),
     ],
 )  # fmt: skip
 def test_what_is_refused(tmp_path, capsys, options, message):

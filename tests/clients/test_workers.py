@@ -146,3 +146,10 @@ def test_the_launcher_gives_the_first_failure(start):
     errors = output(start([*LAUNCHER, 2, "-c", f"{SLEEPER}sys.stderr.write('x'); sys.exit(3 * index)"]), 3)
     assert sorted(errors.splitlines()) == ["[worker 0] x", "[worker 1] x", "headrace: worker 1 exited with code 3"]
     assert "positive whole number" in output(start([*LAUNCHER, "two", "x.py"]), 2)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGRTMIN"), reason="needs real-time signals")
+def test_a_worker_killed_by_a_signal_with_no_name(start):
+    number = signal.SIGRTMIN + 1
+    errors = output(start([*LAUNCHER, 1, "-c", f"import os; os.kill(os.getpid(), {number})"]), 128 + number)
+    assert errors == f"headrace: worker 0 was killed by signal {number}\n"

@@ -130,7 +130,7 @@ def debug(tmp_path, *arguments, typed=""):
 
 
 def test_the_command_answers_each_question(tmp_path):
-    done = debug(tmp_path, "train.py", "50")
+    done = debug(tmp_path, "--", "train.py", "50")
     assert done.returncode == 1 and "finished" not in done.stdout
     for words in (
         'graph op "Log": 1 NaN', 'train.py", line 10', "the variable 'spare:0', is None because the target is not",

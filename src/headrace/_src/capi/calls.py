@@ -27,7 +27,7 @@ from headrace._src.capi.memory import FORMATS, MEMORY, Object, Pointer, native
 # In the order that they are searched for a function, so that a custom op loads no more than it needs.
 _MODULES = (
     "definitions", "kernels", "attrs", "devices", "operations", "importing", "functions", "eager",
-    "sessions", "catalog",
+    "sessions", "loops", "gradients", "catalog",
 )  # fmt: skip
 _CODES: dict[Any, int] = {
     NotImplementedError: errors.UNIMPLEMENTED, MemoryError: errors.RESOURCE_EXHAUSTED,

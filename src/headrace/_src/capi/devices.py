@@ -8,9 +8,9 @@ import re
 from headrace._src.capi import memory
 from headrace._src.capi.calls import deleted_by, export
 from headrace._src.capi.memory import Object, Pointer
+from headrace._src.core.placement import TASK
 from headrace._src.protos import config as messages
 
-HOST = "/job:localhost/replica:0/task:0"
 _NAME = re.compile(r"(/job:localhost)?(/replica:0)?(/task:0)?(?:/?(?:device:)?(\w+)(?::(\d+|\*))?)?")
 _MEMORY = 1 << 28  # What TensorFlow reports for a CPU, whatever it has.
 
@@ -29,7 +29,7 @@ class Devices(Object):
     """The CPU, under as many names as a config asks for."""
 
     def __init__(self, count: int) -> None:
-        self.names = [f"{HOST}/device:CPU:{index}" for index in range(count)]
+        self.names = [f"{TASK}/device:CPU:{index}" for index in range(count)]
 
     @staticmethod
     def of(options: Options) -> Devices:
@@ -44,7 +44,7 @@ class Devices(Object):
         """The full name of a device. With `soft`, the first stands in for one that does not exist."""
         if not (found := _NAME.fullmatch(name)):
             raise ValueError(f"{name!r} is not the name of a device in this process.")
-        full = f"{HOST}/device:{(found[4] or 'CPU').upper()}:{(found[5] or '0').replace('*', '0')}"
+        full = f"{TASK}/device:{(found[4] or 'CPU').upper()}:{(found[5] or '0').replace('*', '0')}"
         if full not in self.names and not soft:
             raise ValueError(f"{name} unknown device. The devices are {', '.join(self.names)}.")
         return full if full in self.names else self.names[0]

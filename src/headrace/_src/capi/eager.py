@@ -13,13 +13,14 @@ from headrace._src.base import dtypes, errors
 from headrace._src.capi import memory, signatures, specs
 from headrace._src.capi.attrs import KINDS, Draft
 from headrace._src.capi.calls import deleted_by, export
-from headrace._src.capi.devices import HOST, Devices, Options
+from headrace._src.capi.devices import Devices, Options
 from headrace._src.capi.functions import Function
 from headrace._src.capi.graph import HANDLERS, Functions
 from headrace._src.capi.memory import Object, Pointer, native
 from headrace._src.core import dispatch, hooks
 from headrace._src.core.graph import FuncGraph, building
 from headrace._src.core.operation import group
+from headrace._src.core.placement import TASK
 from headrace._src.core.state import state
 from headrace._src.core.tensor import CPU, EagerTensor
 from headrace._src.formats.graphs.builder import Builder, prepare
@@ -397,7 +398,7 @@ def context_id(context: Context) -> Context:
 
 @export("TFE_HostAddressSpace")
 def host_name(context: Context, buffer: Pointer) -> None:
-    buffer.fill(HOST.encode())
+    buffer.fill(TASK.encode())
 
 
 @export("TFE_ContextAddFunction")

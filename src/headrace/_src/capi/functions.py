@@ -1,29 +1,20 @@
-"""Functions made from graphs, and what is built with the help of functions: loops and gradients."""
+"""Functions: making one from a part of a graph, describing it, and adding it to another."""
 
 from __future__ import annotations
 
-import ctypes
 import hashlib
 import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from headrace._src.base import dtypes, errors
-from headrace._src.base.tensor_shape import compatible
-from headrace._src.capi import memory, signatures, specs
+from headrace._src.capi import signatures, specs
 from headrace._src.capi.calls import deleted_by, export
 from headrace._src.capi.graph import Graph, Operation, Port
 from headrace._src.capi.memory import Object, Pointer
-from headrace._src.capi.operations import Description, debug_string
+from headrace._src.capi.operations import debug_string
 from headrace._src.capi.signatures import REFERENCE
-from headrace._src.core.backprop import backprop
-from headrace._src.core.conversion import convert_to_tensor
-from headrace._src.core.graph import building
-from headrace._src.core.registry import raw
-from headrace._src.formats.graphs import exporter, legacy
 from headrace._src.protos import graph as messages
-from headrace._src.runtime.session import needed_ops
 
 
 @deleted_by("TF_DeleteFunction")
@@ -32,7 +23,7 @@ class Function(Object):
         self.proto, self.c_name = proto, proto.signature.name.encode()
 
 
-def _ports(graph: Graph, pairs: Pointer, count: int) -> list[Port]:
+def ports_of(graph: Graph, pairs: Pointer, count: int) -> list[Port]:
     return [Port.of(pair, graph) for pair in pairs.read(count)]
 
 
@@ -42,27 +33,28 @@ def _output_names(op: Operation) -> list[str]:
     return [f"{x.name}:{place}" for x in arguments for place in range(signatures.length_of(op.proto, x))]
 
 
-def _body_of(graph: Graph, inputs: Sequence[Port]) -> list[Operation]:
+def body_of(graph: Graph, inputs: Sequence[Port]) -> list[Operation]:
+    """Every operation but those that stand for the inputs."""
     for port in inputs:
         if len(port.op.types) != 1:
             raise ValueError(
-                "When `num_opers` is set to -1, nodes referenced in `inputs` must have a single output. "
-                f"Node {port.op.name} has {len(port.op.types)} outputs."
+                f"The input {port.op.name!r} has {len(port.op.types)} outputs. With `num_opers` of -1, an input's "
+                "whole node is left out of the body, so it must have a single output."
             )
     given = {port.op for port in inputs}
     return [op for op in graph.operations if op not in given]
 
 
-def _function_def(
+def function_def(
     name: str, body: Sequence[Operation], inputs: Sequence[Port], outputs: Sequence[Port],
     output_names: Sequence[str] | None = None, controls: Sequence[tuple[str, Operation]] = (),
 ) -> Any:  # fmt: skip
     proto = messages.FunctionDef(signature={"name": name})
     taken = set(output_names or ())
     if output_names is not None and len(taken) < len(output_names):
-        raise ValueError(f"Cannot have duplicate output names: {output_names}.")
+        raise ValueError(f"A function's outputs need distinct names, but have {output_names}.")
     if len(set(inputs)) < len(inputs):
-        raise ValueError(f"TF_Output {max(inputs, key=inputs.count)} appears more than once in the input list")
+        raise ValueError(f"{max(inputs, key=inputs.count)} is given as an input more than once.")
     if references := [port for port in (*inputs, *outputs) if port.type > REFERENCE]:
         raise ValueError(f"{references[0]} has a reference type, which a function cannot take or return.")
 
@@ -104,7 +96,7 @@ def _function_def(
     return proto
 
 
-def _add_hash(proto: Any) -> str:
+def add_hash(proto: Any) -> str:
     proto.signature.name += "_" + hashlib.sha256(proto.SerializeToString(deterministic=True)).hexdigest()[:11]
     return proto.signature.name
 
@@ -116,15 +108,15 @@ def to_function_with_controls(
     control_names: Pointer, options: int, description: str | None,
 ) -> Function:  # fmt: skip
     with graph.lock:
-        given, results = _ports(graph, inputs, input_count), _ports(graph, outputs, output_count)
-        body = _body_of(graph, given) if count == -1 else list(map(graph.own, operations.objects(Operation, count)))
+        given, results = ports_of(graph, inputs, input_count), ports_of(graph, outputs, output_count)
+        body = body_of(graph, given) if count == -1 else list(map(graph.own, operations.objects(Operation, count)))
         required = controls.objects(Operation, control_count)
         labels = control_names.texts(control_count) if control_names else [op.name for op in required]
         names = output_names.texts(output_count) if output_names else None
-        proto = _function_def(name, list(dict.fromkeys(body)), given, results, names, list(zip(labels, required)))
+        proto = function_def(name, list(dict.fromkeys(body)), given, results, names, list(zip(labels, required)))
     proto.signature.description = description or ""
     if hashed:
-        _add_hash(proto)
+        add_hash(proto)
     return Function(proto)
 
 
@@ -222,140 +214,3 @@ def count_functions(graph: Graph) -> int:
 def get_functions(graph: Graph, functions: Pointer, limit: int) -> int:
     with graph.lock:
         return functions.write(map(Function, graph.library.message().function), limit)
-
-
-class _Part(Graph):
-    """The test or the body of a loop that is being built. It owns the arrays of TF_WhileParams."""
-
-    def __init__(self, outer: Graph, initial: list[Port], stem: str) -> None:
-        super().__init__()
-        self.outer, self.initial = outer, initial
-        self.library.add(outer.library.message())
-        for place, port in enumerate(initial):
-            description = Description(self, "Placeholder", f"{stem}_input{place}")
-            description.blank("dtype").type = port.type % REFERENCE
-            description.finish()
-        self.arguments = [Port(op, 0) for op in self.operations]
-        self.inputs = ctypes.create_string_buffer(memory.packed("TF_Output", self.arguments))
-        self.outputs = ctypes.create_string_buffer(memory.packed("TF_Output", [(0, -1)] * len(initial)))
-
-    def function(self, name: str, outputs: list[Port]) -> str:
-        """Adds the part to the outer graph's functions, and returns its name there."""
-        library = self.library.message()
-        library.function.append(_function_def(name, _body_of(self, self.arguments), self.arguments, outputs))
-        name = _add_hash(library.function[-1])
-        self.outer.library.add(library)
-        return name
-
-
-@export("TF_NewWhile")
-def new_while(graph: Graph, inputs: Pointer, count: int) -> tuple[Any, ...]:
-    if count < 1:
-        raise ValueError("TF_NewWhile() must be passed at least one input")
-    test, body = (_Part(graph, _ports(graph, inputs, count), stem) for stem in ("cond", "body"))
-    arrays = list(map(ctypes.addressof, (test.inputs, body.inputs, body.outputs)))
-    return count, test, arrays[0], None, -1, body, *arrays[1:], None
-
-
-@export("TF_AbortWhile")
-def abort_while(parameters: Pointer) -> None:
-    (fields,) = parameters.read()
-    for address in filter(None, (fields[1], fields[5])):
-        _Part.at(address).release()
-
-
-@export("TF_FinishWhile")
-def finish_while(parameters: Pointer, outputs: Pointer) -> None:
-    ((count, test_graph, _, *verdict, body_graph, _, results, name),) = parameters.read()
-    test, body = _Part.at(test_graph), _Part.at(body_graph)
-    try:
-        pairs = Pointer("body_outputs", "TF_Output", results).read(count)
-        fields = {
-            "cond_output": verdict[0],
-            **{f"body_outputs[{i}]": x for i, (x, _) in enumerate(pairs)},
-            "name": name,
-        }
-        if unset := [field for field, address in fields.items() if not address]:
-            raise ValueError(f"TF_WhileParams `{unset[0]}` field isn't set")
-        decision, following = Port.of(tuple(verdict), test), [Port.of(pair, body) for pair in pairs]
-        if decision.type != int(dtypes.bool) or not compatible(test.shape(decision), ()):
-            raise ValueError(f"The condition of a loop must be a scalar bool, and {decision} is not.")
-        with body.outer.lock:
-            loop = Description(body.outer, "While", memory.text_at(name, "name"))
-            loop.inputs.append(body.initial)
-            loop.blank("cond").func.name = test.function("while_cond", [decision])
-            loop.blank("body").func.name = body.function("while_body", following)
-            op = loop.finish()
-        outputs.write(Port(op, place) for place in range(count))
-    finally:
-        abort_while(parameters)
-
-
-def _differentiate(graph: Graph, prefix: str, ys: list[Port], xs: list[Port], seeds: list[Port] | None) -> list[Any]:
-    """Adds the gradients to the mirror, and returns its tensors for them."""
-    mirror = graph.mirror
-    with building(mirror.fetched), mirror.fetched.name_scope(f"{prefix}/"):
-        targets = [mirror.read(mirror.tensor(y)) for y in ys]
-        sources = [getattr(mirror.notes.get(id(x)), "handle", x) for x in map(mirror.tensor, xs)]
-        given = [mirror.read(mirror.tensor(x)) for x in seeds] if seeds else list(map(raw.OnesLike, targets))
-        for port, y, seed in zip(ys, targets, given):
-            if seed.dtype is not y.dtype or not compatible(seed._dims, y._dims):
-                raise ValueError(f"The gradient given for {port} is {seed}, which does not match {y}.")
-        try:
-            found = backprop(needed_ops((), targets, ()), targets, given, sources)
-        except LookupError as error:
-            raise errors.NotFoundError.of(str(error)) from None
-        for port, gradient in zip(xs, found):
-            if gradient is None:
-                raise ValueError(
-                    f"Cannot compute the partial derivative for node {port.op.name!r} as it's unreachable from the "
-                    "output node(s) by way of floating-point tensors."
-                )
-        return [raw.Identity(convert_to_tensor(gradient)) for gradient in found]
-
-
-def _publish(graph: Graph, prefix: str, tensors: list[Any]) -> list[Port]:
-    """Gives the graph a node for each op of the mirror that `tensors` need and that stands for no node yet."""
-    mirror, writer, unique = graph.mirror, exporter.Writer(), exporter.Names().unique
-    known, variables = {}, {}
-    for op in graph.operations:
-        for place, y in enumerate(mirror.values.get(op.name, [])[: len(op.types)]):
-            known[id(y)] = str(Port(op, place))
-            if isinstance(note := mirror.notes.get(id(y)), legacy.Reference) and note.stale:
-                variables[id(note.handle)] = op.name
-    names: dict[Any, str] = {}
-    pending = list(tensors)
-    while pending:
-        op = (tensor := pending.pop()).op
-        if op.type == "ReadVariableOp" and id(op.inputs[0]) in variables:
-            known.setdefault(id(tensor), variables[id(op.inputs[0])])
-        if id(tensor) not in known and op not in names:
-            names[op] = unique(f"{prefix}/{op.name.removeprefix(f'{prefix}/')}")
-            pending += op.inputs
-    spell = lambda x: known.get(id(x)) or f"{names[x.op]}:{x.value_index}"
-    for op in sorted(names, key=lambda op: op._id):
-        writer.fill(writer.graph_def.node.add(name=names[op]), op, spell, lambda op: "")
-    graph.library.add(writer.graph_def.library)
-    graph.add(writer.graph_def.node, built={name: op for op, name in names.items()})
-    return [graph.port(spell(tensor)) for tensor in tensors]
-
-
-@export("TF_AddGradientsWithPrefix")
-def add_gradients_with_prefix(
-    graph: Graph, prefix: str | None, ys: Pointer, y_count: int, xs: Pointer, x_count: int, seeds: Pointer,
-    results: Pointer,
-) -> None:  # fmt: skip
-    with graph.lock:
-        if prefix is not None and prefix in graph.scopes():
-            raise ValueError(f"prefix [{prefix}] conflicts with existing node in the graph")
-        scope = prefix or graph.unused("gradients")
-        given = _ports(graph, seeds, y_count) if seeds else None
-        tensors = _differentiate(graph, scope, _ports(graph, ys, y_count), _ports(graph, xs, x_count), given)
-        results.write(_publish(graph, scope, tensors))
-
-
-@export("TF_AddGradients")
-def add_gradients(
-    graph: Graph, ys: Pointer, y_count: int, xs: Pointer, x_count: int, seeds: Pointer, results: Pointer
-) -> None:
-    add_gradients_with_prefix(graph, None, ys, y_count, xs, x_count, seeds, results)

@@ -312,7 +312,7 @@ def step_id(context: KernelContext) -> int:
 
 @export("TF_GetFrameId", "TF_GetIterId", "TF_GetDeviceId", "TF_IncNumDeferredOps", "TF_DecNumDeferredOps")
 def nothing(context: KernelContext) -> int:
-    """There are no frames, one device, and no step that could end before its kernels."""
+    """A C kernel runs on the CPU, in no frame, and in no step that could end before it."""
     return 0
 
 

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from headrace._src.base import errors
+from headrace._src.cli.terminal import printable_lines
 from headrace._src.standalone import platforms
+from headrace._src.storage.replacing import replace_file
 
 
 def _count(text: str) -> int:
@@ -69,11 +71,6 @@ def _summary(library: Any, target: Any, code: Path) -> Iterator[str]:
     )
 
 
-def _printable(text: str) -> str:
-    """Names from a file must not reach the terminal as control codes."""
-    return "".join(x if x.isprintable() or x == "\n" else ascii(x)[1:-1] for x in text)
-
-
 def main(arguments: list[str]) -> int:
     try:
         options = _parser().parse_args(arguments)
@@ -94,10 +91,10 @@ def main(arguments: list[str]) -> int:
         model = sources.read(options.path, choices)
         library = building.build(model, target, options.name, options.optimize == "speed")
         code.parent.mkdir(parents=True, exist_ok=True)
-        code.write_bytes(library.built.code)
-        code.with_suffix(".h").write_text(library.header, encoding="ascii")
+        replace_file(str(code), library.built.code)
+        replace_file(str(code.with_suffix(".h")), library.header.encode("ascii"))
     except (errors.OpError, OSError, ValueError, RuntimeError) as error:
-        print("headrace build model:", _printable(str(error)), file=sys.stderr)
+        print("headrace build model:", printable_lines(str(error)), file=sys.stderr)
         return 1
     print(*_summary(library, target, code), sep="\n")
     return 0

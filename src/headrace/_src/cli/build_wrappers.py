@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from headrace._src.base import errors
+from headrace._src.cli.terminal import printable_lines
 
 _LANGUAGES = {"python": "python", "py": "python", "c++": "c++", "cpp": "c++", "cc": "c++"}
 
@@ -41,8 +42,9 @@ def main(arguments: list[str]) -> int:
     out, library = options.out and Path(options.out), options.library
     is_header = out and out.suffix in (".h", ".hh", ".hpp", ".hxx")
     try:
-        if out and library and out.resolve() == Path(library).resolve():
-            raise ValueError(f"The wrappers would replace {library} itself.")
+        for source in filter(None, [library, *(x.removeprefix("@") for x in options.hidden or options.allow or ())]):
+            if out and out.exists() and os.path.exists(source) and out.samefile(source):
+                raise ValueError(f"The wrappers would replace {source} itself.")
         hidden, allowed = (
             lists and [name for given in lists for name in wrappers.read_names(given)]
             for lists in (options.hidden, options.allow)
@@ -57,7 +59,7 @@ def main(arguments: list[str]) -> int:
             out.parent.mkdir(parents=True, exist_ok=True)
             out.write_text(text, encoding="utf-8")
     except (errors.OpError, OSError, ValueError) as error:
-        print(f"headrace build wrappers: {error}", file=sys.stderr)
+        print("headrace build wrappers:", printable_lines(str(error)), file=sys.stderr)
         return 1
     sys.stdout.write(f"Wrote {out}, with wrappers for {len(ops)} op{'s' * (len(ops) != 1)}\n" if out else text)
     return 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import sys
 from typing import Any
 
@@ -69,6 +68,8 @@ def main(arguments: list[str]) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
     program = options.program if options.module is None else ["-m", *options.module, *options.program]
+    if program[:1] == ["--"]:
+        del program[0]
     if program in ([], ["-m"]):
         parser.error("name a script, or a module after -m")
     if options.at_fault and options.numerics == "off" or not all(map(str.strip, options.points)):
@@ -84,8 +85,8 @@ def main(arguments: list[str]) -> int:
     from headrace._src.runtime.numerics import Checker
 
     alias.install()
+    alias.pass_to_children()
     sys.excepthook = _show_error
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (alias.FOLDER, os.environ.get("PYTHONPATH"))))
     prompt, monitor, checker = Prompt(), Monitor(options.report), Checker(masks=options.numerics == "masks")
     prompt.stepping.breakpoints += map(Breakpoint, options.points)
     prompt.stepping.go("step" if options.step else "continue")

@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 
 from headrace._src.api.checkpoints import folders
 from headrace._src.base import dtypes, errors, files
+from headrace._src.cli.terminal import printable
 from headrace._src.formats.graphs import control, legacy, raising
 from headrace._src.formats.graphs.library import find_op
 from headrace._src.formats.graphs.message_files import read_message
@@ -303,11 +304,6 @@ def describe(path: str) -> Lines:
     return _file(path)
 
 
-def _printable(text: str) -> str:
-    """Names from a file must not reach the terminal as control codes."""
-    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
-
-
 def main(arguments: list[str]) -> int:
     asked = arguments in (["-h"], ["--help"])
     if asked or len(arguments) != 1:
@@ -316,10 +312,10 @@ def main(arguments: list[str]) -> int:
     try:
         lines = list(describe(arguments[0]))
     except (errors.OpError, OSError, ValueError) as error:
-        print("headrace inspect:", _printable(str(error)), file=sys.stderr)
+        print("headrace inspect:", printable(str(error)), file=sys.stderr)
         return 1
     with contextlib.suppress(BrokenPipeError):  # As in `headrace inspect PATH | head`.
         sys.stdout.flush()
-        sys.stdout.buffer.write("".join(f"{_printable(line)}\n" for line in lines).encode())
+        sys.stdout.buffer.write("".join(f"{printable(line)}\n" for line in lines).encode())
         sys.stdout.flush()
     return 0

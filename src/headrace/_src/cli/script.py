@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import runpy
 import sys
-import traceback
 
 from headrace._src.base.source import PACKAGE
+
+_LAUNCHERS = PACKAGE, "<frozen ", os.path.join(os.path.dirname(os.__file__), "pkgutil")  # Frames above the program's.
 
 
 def run_script(arguments: list[str]) -> int:
@@ -27,11 +28,8 @@ def run_script(arguments: list[str]) -> int:
         print(request.code, file=sys.stderr)
         return 1
     except BaseException as error:
-        ours = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
         shown = error.__traceback__
-        while shown is not None and ours.pop(0).startswith(
-            (PACKAGE, "<frozen ", os.path.dirname(os.__file__) + "/pkgutil")
-        ):
+        while shown is not None and shown.tb_frame.f_code.co_filename.startswith(_LAUNCHERS):
             shown = shown.tb_next
         sys.excepthook(type(error), error.with_traceback(shown), shown)
         return 130 if isinstance(error, KeyboardInterrupt) else 1

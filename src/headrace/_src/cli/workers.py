@@ -14,6 +14,8 @@ import time
 from collections.abc import Sequence
 from typing import IO, Any
 
+from headrace._src.backends.cpu.target import usable_cores
+
 _FAILURE_SECONDS = 10.0  # For the others to report that a worker has failed, and to end by themselves.
 _SIGNAL_SECONDS = 5.0
 _STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -45,6 +47,13 @@ def _signal(worker: subprocess.Popen[bytes], number: int | None) -> None:
         os.killpg(worker.pid, number or signal.SIGKILL) if os.name == "posix" else worker.kill()
 
 
+def _ending(status: int) -> str:
+    if status > 0:
+        return f"exited with code {status}"
+    names = {number.value: number.name for number in signal.Signals}  # Most real-time signals have none.
+    return f"was killed by {names.get(-status, f'signal {-status}')}"
+
+
 def _wait(workers: Sequence[subprocess.Popen[bytes]], received: list[int]) -> int:
     """Returns once all have ended, or have had their time after a failure or a signal."""
     code, deadline, passed_on, running = 0, float("inf"), 0, dict(enumerate(workers))
@@ -57,18 +66,16 @@ def _wait(workers: Sequence[subprocess.Popen[bytes]], received: list[int]) -> in
         ended = {index: running.pop(index).returncode for index in list(running) if running[index].poll() is not None}
         for index, status in sorted(ended.items(), key=lambda item: item[1]):  # One that was killed is the cause.
             if status and not code:
-                how = f"exited with code {status}" if status > 0 else f"was killed by {signal.Signals(-status).name}"
                 with _printing:
-                    print(f"headrace: worker {index} {how}", file=sys.stderr, flush=True)
+                    print(f"headrace: worker {index} {_ending(status)}", file=sys.stderr, flush=True)
                 code, deadline = status if status > 0 else 128 - status, time.monotonic() + _FAILURE_SECONDS
-    return code or 128 + received[0] if received else code
+    return 128 + received[0] if received and not code else code
 
 
 def launch(command: Sequence[str], count: int) -> int:
     """Returns the exit code of the first worker to fail, or 0. No process of theirs is left running."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     cluster, received = {"worker": _addresses(count)}, list[int]()
-    shared = {"PYTHONUNBUFFERED": "1", "HEADRACE_THREADS": str(max(cores // count, 1)), **os.environ}
+    shared = {"PYTHONUNBUFFERED": "1", "HEADRACE_THREADS": str(max(usable_cores() // count, 1)), **os.environ}
     for number in _STOPPING:
         signal.signal(number, lambda number, _: received.append(number))
     workers: list[subprocess.Popen[bytes]] = []

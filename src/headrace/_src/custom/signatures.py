@@ -66,9 +66,7 @@ def read_attrs(body: Callable[..., Any]) -> tuple[Attr, ...]:
 def check(definition: OpDef, body: Callable[..., Any]) -> None:
     inputs, kinds = [x.name for x in definition.inputs], {attr.name: attr.kind for attr in definition.attrs}
     others = [x for x in inspect.signature(body).parameters.values() if x.kind is not x.KEYWORD_ONLY]
-    if [x.name for x in others if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)] != inputs or others[
-        len(inputs) :
-    ]:
+    if [x.name for x in others] != inputs or any(x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD) for x in others):
         raise TypeError(
             f"its body takes ({', '.join(x.name for x in others)}), but its inputs are ({', '.join(inputs)}). "
             "Attrs go after a `*`"

@@ -30,6 +30,7 @@ from headrace._src.data.readers import TFRecordDataset
 from headrace._src.data.stages import ordering
 from headrace._src.protos.structure import SnapshotMetadataRecord, StructuredValue
 from headrace._src.protos.tensor import array_to_proto, shape_from_proto, shape_to_proto
+from headrace._src.storage.replacing import replace_file
 from headrace._src.storage.tfrecord import TFRecordWriter
 
 _SPEC, _METADATA, _VERSION = "dataset_spec.pb", "snapshot.metadata", 2
@@ -70,13 +71,6 @@ def _compression(name: Any) -> str:
     return "GZIP" if name == "GZIP" else ""
 
 
-def _replace(path: str, message: Any) -> None:
-    with translated(path):
-        with open_binary(f"{path}.partial", "wb") as file:
-            file.write(message.SerializeToString())
-        files.rename(f"{path}.partial", path, overwrite=True)
-
-
 def _read(path: str, kind: Any) -> Any:
     with open_binary(path, "rb") as file:
         try:
@@ -109,8 +103,8 @@ def save(dataset: Dataset, path: Any, compression: Any, shard_func: Any) -> None
         run_id=run, creation_timestamp=time.time_ns() // 1000, version=_VERSION, num_elements=count, finalized=True,
         dtype=[dtype.as_datatype_enum for dtype in types],
     )  # fmt: skip
-    _replace(os.path.join(path, _SPEC), encoded)
-    _replace(os.path.join(path, _METADATA), record)
+    replace_file(os.path.join(path, _SPEC), encoded.SerializeToString())
+    replace_file(os.path.join(path, _METADATA), record.SerializeToString())
 
 
 def load(path: Any, spec: Any, compression: Any, reader_func: Any) -> Dataset:

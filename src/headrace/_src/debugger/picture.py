@@ -10,11 +10,12 @@ from typing import Any
 
 from headrace._src.base import files, source
 from headrace._src.core.graph import Graph
-from headrace._src.debugger.layout import lay_out
+from headrace._src.debugger.graph_layout import lay_out
 from headrace._src.debugger.subjects import concrete_call, place_of, type_of
 
 _LETTER, _LINE, _BOX, _ROW, _MARGIN, _TITLE = 6.7, 14, 52, 84, 20, 30  # In pixels.
 _LONGEST, _PAGE = 36, 1200  # Letters in a line, and the width at which the next graph goes below.
+_DOT_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": " ", "&": "&amp;"})  # Graphviz reads HTML's entities.
 
 
 def _printable(text: str) -> str:
@@ -120,8 +121,7 @@ class Picture:
         """The picture in Graphviz's language."""
 
         def quoted(*lines: str) -> str:
-            plain = (_printable(x).replace("\\", "\\\\").replace('"', '\\"').replace("\n", " ") for x in lines)
-            return '"' + "\\n".join(plain) + '"'
+            return '"' + "\\n".join(_printable(x).translate(_DOT_ESCAPES) for x in lines) + '"'
 
         lines = ["digraph {", '  node [shape=box, style="rounded,filled", fontname=monospace];']
         for number, (title, graph) in enumerate(self._panels):
@@ -138,7 +138,7 @@ class Picture:
         if kind not in (".svg", ".dot", ".gv"):
             raise ValueError(f"A picture is saved as .svg, .dot or .gv, but the path is {os.fsdecode(path)}.")
         text = self.svg if kind == ".svg" else self.dot
-        with files.open_binary(path, "wb") as file:
+        with files.translated(path), files.open_binary(path, "wb") as file:
             file.write(text.encode())
 
     def _repr_svg_(self) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from headrace._src.core import watching
-from headrace._src.debugger.inspection import ExecutedOp
+from headrace._src.debugger.executed import ExecutedOp
 from headrace._src.debugger.stepping import Breakpoint, Stepping, as_value
 
 

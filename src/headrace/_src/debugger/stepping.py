@@ -19,7 +19,7 @@ from headrace._src.core.state import state
 from headrace._src.core.tensor import Opaque
 from headrace._src.core.watching import Watcher, stack_of
 from headrace._src.debugger.compilation import graph_name
-from headrace._src.debugger.inspection import ExecutedOp, describe_op
+from headrace._src.debugger.executed import ExecutedOp, describe_op
 
 _ANY_DEPTH = 1 << 30
 

@@ -115,9 +115,10 @@ class Steps(Stage):
         if plan.policy is not None and plan.cluster is not None:
             workers, worker = plan.cluster.size, plan.cluster.index
             own = sharding.own_share(plan.sources[0], plan.policy, workers, worker)
-            plan.sources, plan.wanted = (
-                (plan.sources, plan.wanted[worker::workers]) if own is None else ([own], plan.wanted)
-            )
+            if own is None:  # Every worker reads everything, and keeps its own pieces.
+                plan.wanted = plan.wanted[worker::workers]
+            else:
+                plan.sources = [own]
 
     @staticmethod
     def cardinality(plan: Plan) -> int:

@@ -86,6 +86,8 @@ class ReplicatedExtended(StrategyExtended):
 
     _default_device: str | None = None
     _mirrors = True
+    should_checkpoint: bool  # Only MultiWorkerMirroredStrategy has these two, which are true on the first worker.
+    should_save_summary: bool
 
     def __init__(self, strategy: Replicated, devices: Sequence[str], ops: CrossDeviceOps, cluster: Any = None) -> None:
         self._strategy, self._cross_device_ops, self._cluster = strategy, ops, cluster
@@ -262,7 +264,9 @@ class Replicated(Strategy):
                 raise ValueError(f"Invalid reduction dimension {axis} for a replica's value of shape {x.shape}.")
             return raw.Sum(x, axis), raw.Prod(raw.GatherV2(raw.Shape(x, out_type=dtypes.int64), _axes(x, axis), 0), 0)
 
-        sums, counts = zip(*(zip(*map(own_share, extended._spread(x).values)) for x in leaves)) if leaves else ((), ())
+        shares = [list(map(own_share, extended._spread(x).values)) for x in leaves]
+        sums = [[total for total, _ in replicas] for replicas in shares]
+        counts = [[count for _, count in replicas] for replicas in shares]
         wanted = [*sums, *counts] if reduce_op is ReduceOp.MEAN else sums
         totals = extended.batch_reduce_to(ReduceOp.SUM, [(PerReplica(parts), "") for parts in wanted])
         if reduce_op is ReduceOp.MEAN:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 import numpy as np
 
-from headrace._src.backends.cpu import assembler, products
+from headrace._src.backends.cpu import assembler, driver, products
 from headrace._src.backends.cpu.position import Code
 from headrace._src.backends.cpu.target import Target
 from headrace._src.base.memory import ALIGNMENT
@@ -25,28 +25,6 @@ _MAX_WEIGHT_BYTES = 2000 << 20  # Code reaches its data by 32-bit offsets.
 _NULL_STATUS = 1
 # The weights are written into the finished object, where this marks their place: as text they would take minutes.
 _MARK = hashlib.sha256(b"headrace's weights").digest()
-
-# Arithmetic on subnormal numbers is a hundred times slower on x86, so every tier that is compiled flushes them.
-_X86_MODES = """
-declare void @llvm.x86.sse.stmxcsr(ptr)
-declare void @llvm.x86.sse.ldmxcsr(ptr)
-define internal i32 @flush_subnormals() nounwind {
-  %word = alloca i32
-  call void @llvm.x86.sse.stmxcsr(ptr %word)
-  %old = load i32, ptr %word
-  %new = or i32 %old, 32832
-  call void @restore_mode(i32 %new)
-  ret i32 %old
-}
-define internal void @restore_mode(i32 %mode) nounwind {
-  %word = alloca i32
-  store i32 %mode, ptr %word
-  call void @llvm.x86.sse.ldmxcsr(ptr %word)
-  ret void
-}"""
-_OTHER_MODES = """
-define internal i32 @flush_subnormals() nounwind { ret i32 0 }
-define internal void @restore_mode(i32 %mode) nounwind { ret void }"""
 
 
 class Built(NamedTuple):
@@ -212,7 +190,7 @@ class _Writer:
         return [*lines, *(f"case{at}:\n  ret ptr @text{at}" for at in range(len(texts))), "}"]
 
     def text(self, name: str) -> str:
-        modes = _X86_MODES if self.target.is_x86 else _OTHER_MODES
+        modes = driver.declarations(self.target)
         lines = [string.Template(_text("support.ll")).substitute(modes=modes, scratch=self.scratch_bytes)]
         lines += [f"declare void @{kernel}(ptr, i64, i64, ptr)" for kernel, _, _ in self.kernels.values()]
         lines += [*self._run(name), *self._explain(name), *(self._reset(name) if self.frozen.state else ())]

@@ -100,6 +100,8 @@ def _constant(name: str, dtype: DType, declared: Shape, text: str) -> np.ndarray
 def _input(name: str, dtype: DType, declared: Shape, choices: Choices) -> Port:
     if name in choices.constants:
         value = _constant(name, dtype, declared, choices.constants[name])
+        if choices.inputs.get(name) not in (None, value.shape):
+            raise ValueError(f"The constant {name!r} has shape {show(value.shape)}, but --input gives it another.")
         return Port(name, dtype, value.shape, value)
     shape: Any = choices.inputs.get(name)
     if shape is not None and not compatible(shape, declared):

@@ -26,7 +26,9 @@ from headrace._src.base.memory import aligned_empty
 from headrace._src.protos import checkpoint as messages
 from headrace._src.protos.tensor import array_from_proto, array_to_proto, shape_to_proto
 from headrace._src.storage import slices
+from headrace._src.storage.replacing import discard, replace_file, temporary_name
 from headrace._src.storage.sorted_table import encode_table, read_table, read_varint, varint
+from headrace._src.storage.tfrecord import masked
 
 _PIECE = 1 << 19  # Small enough to stay in the cache between its checksum and its copy.
 _VERSION = 1
@@ -43,10 +45,6 @@ class Item(NamedTuple):
 
 def data_path(prefix: str, shard: int, count: int) -> str:
     return f"{prefix}.data-{shard:05d}-of-{count:05d}"
-
-
-def _mask(crc: int) -> int:
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def _key(name: str) -> bytes:
@@ -69,7 +67,7 @@ def _write_array(file: Any, array: np.ndarray) -> int:
         lengths = list(map(len, strings))
         file.write(b"".join(map(varint, lengths)))
         crc = _lengths_checksum(lengths)
-        pieces = [struct.pack("<I", _mask(crc)), *strings]
+        pieces = [struct.pack("<I", masked(crc)), *strings]
     else:
         crc, data = 0, _bytes_of(array)
         pieces = (data[start : start + _PIECE] for start in range(0, data.size, _PIECE))
@@ -77,29 +75,6 @@ def _write_array(file: Any, array: np.ndarray) -> int:
         crc = extend(crc, piece)
         file.write(piece)
     return crc
-
-
-def discard(path: str) -> None:
-    with contextlib.suppress(errors.OpError):
-        files.remove(path)
-
-
-@contextlib.contextmanager
-def _temporary(path: str) -> Iterator[str]:
-    """A name beside `path`. What is left under it afterwards is removed."""
-    name = f"{path}.tempstate{os.urandom(8).hex()}"
-    try:
-        yield name
-    finally:
-        discard(name)
-
-
-def replace_file(path: str, contents: bytes) -> None:
-    """Writes a file so that a reader sees all of the old one or all of the new."""
-    with _temporary(path) as temporary:
-        with files.translated(path), files.open_binary(temporary, "wb") as file:
-            file.write(contents)
-        files.rename(temporary, path, overwrite=True)
 
 
 def bundle_files(prefix: str) -> list[str]:
@@ -156,7 +131,7 @@ def write_bundle(prefix: Any, items: Iterable[Item]) -> None:
     prefix = os.fsdecode(prefix)
     files.makedirs(os.path.dirname(prefix))
     entries: dict[bytes, Any] = {}
-    with _temporary(f"{prefix}.data") as temporary:
+    with temporary_name(f"{prefix}.data") as temporary:
         with files.translated(prefix), files.open_binary(temporary, "wb") as file:
             for name, array, dtype, spec in items:
                 if not name or not dtype.is_numpy_compatible:
@@ -171,7 +146,7 @@ def write_bundle(prefix: Any, items: Iterable[Item]) -> None:
                     key = slices.key(key, extents)
                 entry = messages.BundleEntryProto(dtype=kind, shape=shape_to_proto(array.shape), offset=file.tell())
                 _add_entry(entries, key, entry)
-                entry.crc32c = _mask(_write_array(file, array))
+                entry.crc32c = masked(_write_array(file, array))
                 entry.size = file.tell() - entry.offset
         _publish(prefix, [temporary], entries)
 
@@ -304,7 +279,7 @@ class BundleReader(Reader):
                 pass
 
     def _verify(self, name: str, entry: Any, crc: int) -> None:
-        if _mask(crc) != entry.crc32c:
+        if masked(crc) != entry.crc32c:
             path = data_path(self.prefix, entry.shard_id, self.shard_count)
             raise errors.DataLossError.of(f"{path} is damaged: the checksum does not match for {name}.")
 

@@ -18,9 +18,13 @@ from headrace._src.storage.compression import check_compression, deflater, open_
 _HEADER, _LENGTH, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<Q"), struct.Struct("<I")
 
 
-def masked_checksum(data: bytes) -> int:
-    crc = crc32c(data)
+def masked(crc: int) -> int:
+    """A checksum as it is stored."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def masked_checksum(data: bytes) -> int:
+    return masked(crc32c(data))
 
 
 def _damaged(path: str, number: int, offset: int, problem: str, start: bytes = b"") -> errors.OpError:

@@ -90,13 +90,13 @@ def replica_device_setter(
 
 
 def device(device_name_or_function: Any) -> contextlib.AbstractContextManager[None]:
-    """A context that names where ops should run, or in a graph gives a function that does. They run on the CPU."""
+    """A context that names where ops should run, or in a graph gives a function that does."""
     in_graph = state.graph is not None and callable(device_name_or_function)
     return state.graph.device(device_name_or_function) if in_graph else tf.device(device_name_or_function)
 
 
 def colocate_with(op: Any, ignore_existing: bool = False) -> contextlib.AbstractContextManager[None]:
-    """With one device, every op is already beside every other."""
+    """Places nothing: a tensor is copied to whichever device needs it."""
     return contextlib.nullcontext()
 
 

@@ -6,13 +6,12 @@ import importlib
 from collections.abc import Sequence
 from typing import Any
 
-from google.protobuf import message, text_format
-
 from headrace._src.api.session import Session
-from headrace._src.base import dtypes, files
+from headrace._src.base import dtypes
 from headrace._src.core.graph import FuncGraph, Graph, building
 from headrace._src.formats.graphs import importer
 from headrace._src.formats.graphs.library import Library
+from headrace._src.formats.graphs.message_files import read_message
 from headrace._src.formats.graphs.nodes import edge_of
 from headrace._src.formats.graphs.rewriting import convert_variables_to_constants
 from headrace._src.formats.saved_model.loading import load
@@ -86,16 +85,7 @@ class TFLiteConverter(Converter):
         cls, graph_def_file: Any, input_arrays: Any, output_arrays: Any, input_shapes: Any = None
     ) -> TFLiteConverter:
         """Reads a GraphDef in binary or text form."""
-        if not files.exists(graph_def_file):
-            raise OSError(f"File {graph_def_file!r} does not exist.")
-        data = files.read_bytes(graph_def_file)
-        try:
-            graph_def = messages.GraphDef.FromString(data)
-        except message.DecodeError:
-            try:
-                graph_def = text_format.Parse(data.decode("utf-8-sig"), messages.GraphDef())
-            except (text_format.ParseError, UnicodeDecodeError):
-                raise OSError(f"Unable to parse input file {graph_def_file!r}.") from None
+        graph_def = read_message(graph_def_file, messages.GraphDef)
         return cls(_frozen(graph_def, input_arrays, output_arrays, input_shapes), None, None)
 
     @classmethod

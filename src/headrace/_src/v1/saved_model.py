@@ -19,7 +19,7 @@ from headrace._src.formats.saved_model import folder, tensor_info
 from headrace._src.protos import saved_model as messages
 from headrace._src.protos.tensor import array_to_proto
 from headrace._src.runtime.session import needed_ops
-from headrace._src.storage.bundle import replace_file
+from headrace._src.storage.replacing import replace_file
 from headrace._src.v1.mirror import tf
 
 

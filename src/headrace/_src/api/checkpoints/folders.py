@@ -14,6 +14,7 @@ from headrace._src.base import errors, files
 from headrace._src.protos import checkpoint as messages
 from headrace._src.protos.tensor import DataType
 from headrace._src.storage import bundle
+from headrace._src.storage.replacing import discard, replace_file
 
 _POLL_SECONDS = 1.0
 
@@ -57,7 +58,7 @@ def update_checkpoint_state(
         save_dir, model_checkpoint_path, all_model_checkpoint_paths, all_model_checkpoint_timestamps,
         last_preserved_timestamp, relative,
     )  # fmt: skip
-    bundle.replace_file(path, text_format.MessageToString(listing).encode())
+    replace_file(path, text_format.MessageToString(listing).encode())
 
 
 def get_checkpoint_state(checkpoint_dir: Any, latest_filename: str | None = None) -> Any:
@@ -90,7 +91,7 @@ def remove_checkpoint(
     prefix = os.fsdecode(checkpoint_prefix)
     paths = [f"{prefix}.index", *bundle.bundle_files(prefix)] if checkpoint_format_version == 2 else files.glob(prefix)
     for path in [*paths, f"{prefix}.{meta_graph_suffix}"]:
-        bundle.discard(path)
+        discard(path)
 
 
 def latest_checkpoint(checkpoint_dir: Any, latest_filename: str | None = None) -> str | None:

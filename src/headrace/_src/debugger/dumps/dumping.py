@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 import re
-import threading
 import uuid
 import weakref
 from collections.abc import Callable, Sequence
@@ -19,6 +18,7 @@ from headrace._src.core import watching
 from headrace._src.core.operation import Operation, Record
 from headrace._src.core.tensor import CPU, Opaque
 from headrace._src.debugger.dumps.writer import DebugEventsWriter
+from headrace._src.debugger.history import Depth
 from headrace._src.protos.debug_event import TensorDebugMode  # type: ignore[attr-defined]
 from headrace._src.protos.tensor import array_to_proto
 
@@ -53,17 +53,13 @@ def _device_of(array: Any) -> str:
     return array.place.name if hasattr(array, "place") else CPU
 
 
-class _Depth(threading.local):
-    graphs = 0  # How many this thread is inside.
-
-
 class _Dumper(watching.Watcher):
     def __init__(self, writer: DebugEventsWriter, mode: str, pattern: Any, takes: Callable[[DType], bool]) -> None:
         self.writer, self._mode, self._pattern, self._takes = writer, mode, pattern, takes
         self._graphs: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._outputs: weakref.WeakKeyDictionary[Operation, list[int]] = weakref.WeakKeyDictionary()
         self._arrays: dict[int, tuple[int, Any]] = {}
-        self._root, self._depth = "", _Depth()
+        self._root, self._depth = "", Depth()
 
     def wants_every_op(self) -> bool:
         return self.writer.is_open

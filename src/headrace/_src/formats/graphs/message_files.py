@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from headrace._src.base import errors, files
-from headrace._src.storage.bundle import replace_file
+from headrace._src.storage.replacing import replace_file
 
 MAX_MESSAGE_BYTES = (1 << 31) - 1
 

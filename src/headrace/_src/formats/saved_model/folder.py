@@ -15,7 +15,7 @@ from typing import Any
 from headrace._src.base import errors, files
 from headrace._src.formats.graphs.message_files import read_message
 from headrace._src.protos import graph, saved_model as messages
-from headrace._src.storage.bundle import discard
+from headrace._src.storage.replacing import discard
 
 ASSETS_DIRECTORY, ASSETS_KEY = "assets", "saved_model_assets"
 DEBUG_DIRECTORY, DEBUG_INFO_FILENAME_PB = "debug", "saved_model_debug_info.pb"

@@ -30,7 +30,8 @@ from headrace._src.formats.saved_model.functions import SignatureMap
 from headrace._src.formats.saved_model.serving import ServingGraph, Signature, traced
 from headrace._src.protos import saved_model as messages
 from headrace._src.protos.tensor import shape_to_proto
-from headrace._src.storage.bundle import Item, replace_file, write_bundle
+from headrace._src.storage.bundle import Item, write_bundle
+from headrace._src.storage.replacing import replace_file
 from headrace._src.tracing.concrete import ConcreteFunction
 from headrace._src.tracing.function import PolymorphicFunction
 from headrace._src.tracing.resources import Asset, TrackableResource

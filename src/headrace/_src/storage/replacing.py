@@ -25,7 +25,7 @@ def temporary_name(path: str) -> Iterator[str]:
         discard(name)
 
 
-def replace_file(path: str, contents: bytes) -> None:
+def replace_file(path: str, contents: bytes | bytearray) -> None:
     """Writes a file so that a reader sees all of the old one or all of the new."""
     with temporary_name(path) as temporary:
         with files.translated(path), files.open_binary(temporary, "wb") as file:

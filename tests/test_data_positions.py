@@ -118,6 +118,7 @@ def attribute_names(outline):
 
 
 def test_version_1_resumes():
+    tf.random.set_seed(None)  # The position was saved with no global seed.
     expected = list(itertools.islice(everything().as_numpy_iterator(), TAKEN, None))
     assert len(expected) == 3 and repr(list(restored(OUTLINE))) == repr(expected)
 

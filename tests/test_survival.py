@@ -451,6 +451,7 @@ def ragged_noise(x):
 def passes(build, most=-1):
     tf.random.set_seed(3)
     dataset = build()
+    tf.random.set_seed(None)
     return [np.array(list(dataset.take(most).as_numpy_iterator())).tolist() for _ in range(2)]
 
 

@@ -193,10 +193,11 @@ class _Fused(Optimizer):
         self._typed: dict[Any, dict[str, Any]] = {}
 
     def _inputs(self, dtype: Any) -> dict[str, Any]:
-        if dtype not in self._typed:
+        typed, where = self._typed, (state.graph, dtype)  # Other threads may be applying it too, in other graphs.
+        if where not in typed:
             values = {key: convert_to_tensor(x, dtype_hint=dtype) for key, x in self._values.items()}
-            self._typed[dtype] = {key: tf.cast(x, dtype) for key, x in values.items()}
-        return self._typed[dtype]
+            typed[where] = {key: tf.cast(x, dtype) for key, x in values.items()}
+        return typed[where]
 
     def _apply(self, op: Callable[..., Any], variable: Any, **gradient: Any) -> Any:
         slots = {key: self.get_slot(variable, slot).handle for key, (slot, _) in self._slot_inputs.items()}

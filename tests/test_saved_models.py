@@ -366,3 +366,17 @@ def test_a_wrong_call_of_a_function_with_starred_parameters_lists_its_traces(tmp
     tf.saved_model.save(module, tmp_path, signatures={})
     with pytest.raises(ValueError, match=r"saved traces are:\n.*TensorSpec.*'y': TensorSpec"):
         tf.saved_model.load(tmp_path).f(x=tf.ones(2))
+
+
+def test_saving_ends_when_each_custom_gradient_has_another(tmp_path):
+    @tf.custom_gradient
+    def exp(x):
+        return tf.stop_gradient(tf.exp(x)), lambda dy: dy * exp(x)
+
+    module = tf.Module()
+    module.f = tf.function(exp, input_signature=[tf.TensorSpec([])])
+    tf.saved_model.save(module, tmp_path)
+    x = tf.Variable(0.0)
+    with tf.GradientTape() as tape:
+        y = tf.saved_model.load(tmp_path).f(x)
+    assert tape.gradient(y, x) == 1

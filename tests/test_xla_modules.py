@@ -19,6 +19,7 @@ def exported(platforms):
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 2"), np.float32)
     module = jax.export.export(jax.jit(lambda x: (jax.numpy.sin(x) * x.shape[0], x.sum())), platforms=platforms)(spec)
     attrs = dict(version=module.calling_convention_version, module=module.mlir_module_serialized)
+    attrs["function_list"] = []  # As jax2tf passes it.
     attrs.update(Tout=[tf.float32] * 2, Sout=[[None, 2], []], platforms=[name.upper() for name in platforms])
     return lambda x: call_module([x], **attrs)
 

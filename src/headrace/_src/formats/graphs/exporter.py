@@ -133,7 +133,7 @@ class Writer:
                 attrs.encode_array(node.attr[name], value, op.outputs[0].dtype)
             elif kind in ("Array", "Arrays"):
                 attrs.encode(node.attr[name], kind, value)
-            elif kind == "Graph" and isinstance(value, tuple):
+            elif kind == "Graph" and isinstance(value, (tuple, list)):
                 for graph in value:
                     node.attr[name].list.func.add(name=self.function(graph))
             elif kind == "Graph":

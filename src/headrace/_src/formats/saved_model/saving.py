@@ -184,8 +184,11 @@ class _Saver:
         self.serving.finish(self.signatures, self._initializers())
         if not self.options.experimental_skip_saver:
             self.serving.add_saver(graph, tensors)
-        while self._gradients:
-            self._add_gradient(*self._gradients.pop())
+        for _ in range(2):  # Two orders are saved, since a gradient may have one of its own without end, as JAX's do.
+            pending, self._gradients = self._gradients, []
+            for gradient in pending:
+                self._add_gradient(*gradient)
+            self.writer.gradient_of = lambda op: None
         write_bundle(folder.variables_path(directory), [Item(key, x._array, x.dtype) for key, x in tensors.items()])
         self._write_graph(directory)
 

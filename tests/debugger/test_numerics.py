@@ -246,3 +246,12 @@ def test_loaded_models_sessions_datasets_and_threads(tmp_path, checking):
     thread.start()
     thread.join()
     assert caught
+
+
+def test_a_histogram_of_equal_values_makes_no_nan(tmp_path):
+    tf.debugging.enable_check_numerics()
+    try:
+        with tf.summary.create_file_writer(str(tmp_path)).as_default():
+            assert tf.summary.histogram("bias", tf.zeros(3), step=0)
+    finally:
+        tf.debugging.disable_check_numerics()

@@ -69,8 +69,8 @@ def _histogram(data: Any, buckets: Any) -> Tensor:
     parts, zero = raw.Cast(raw.Maximum(count, 1), dtypes.float64), np.float64(0)
     low, high = (raw.SelectV2(raw.Size(x) > 0, reduce(x, 0), zero) for reduce in (raw.Min, raw.Max))
     width = (high - low) / parts
-    place = raw.Floor((x - low) / width)
-    place = raw.Cast(raw.SelectV2(place < parts, place, parts - 1), dtypes.int32)  # NaN compares false.
+    place = raw.Floor(raw.DivNoNan(x - low, width))
+    place = raw.Cast(raw.SelectV2((place < parts) & (width > 0), place, parts - 1), dtypes.int32)  # NaN compares false.
     counts = raw.UnsortedSegmentSum(raw.OnesLike(x), place, raw.Maximum(count, 1))[:count]
     edges = raw.ConcatV2([low + width * raw.Cast(raw.Range(0, count, 1), dtypes.float64), high[None]], 0)
     return raw.Pack([edges[:-1], edges[1:], counts], axis=1)

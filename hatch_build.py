@@ -34,8 +34,9 @@ class GeneratedFiles(BuildHookInterface):
         """They are a package of their own, so an editable install has them too, with nothing written to the source."""
         folder = os.path.join(self._folder.name, "stubs")
         environment = {name: value for name, value in os.environ.items() if not name.startswith("HEADRACE_")}
-        paths = os.path.join(self.root, "src"), environment.get("PYTHONPATH")
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        command = [sys.executable, "-B", os.path.join(self.root, "tools", "editor_stubs.py"), folder]
+        # PYTHONPATH would not do: pip's build environment strips `src` from it once that is installed as editable.
+        start = "import runpy, sys; sys.path[0] = sys.argv.pop(); runpy.run_path(sys.argv.pop(), None, '__main__')"
+        script, source = os.path.join(self.root, "tools", "editor_stubs.py"), os.path.join(self.root, "src")
+        command = [sys.executable, "-B", "-c", start, folder, script, source]
         subprocess.run(command, env=environment, check=True)
         files[folder] = "headrace-stubs"

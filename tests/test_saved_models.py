@@ -380,3 +380,13 @@ def test_saving_ends_when_each_custom_gradient_has_another(tmp_path):
     with tf.GradientTape() as tape:
         y = tf.saved_model.load(tmp_path).f(x)
     assert tape.gradient(y, x) == 1
+
+
+def test_saving_says_if_traces_were_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr("headrace._src.tracing.function._MAX_PASSING", 2)
+    root = tf.Module()
+    root.f = tf.function(lambda x: x + 1)
+    for size in range(5):
+        root.f(tf.zeros([size]))
+    with pytest.warns(UserWarning, match="3 traces of <lambda> are not saved"):
+        tf.saved_model.save(root, tmp_path)

@@ -7,6 +7,7 @@ import copy
 import functools
 import inspect
 import types
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -316,8 +317,20 @@ class PolymorphicFunction:
 
     _list_all_concrete_functions_for_serialization = _list_all_concrete_functions
 
+    def _warn_of_dropped_traces(self) -> None:
+        traces = self._traces.here()
+        if lost := len(traces.dropped - set(map(hash, traces.by_type))):
+            warnings.warn(
+                f"{lost} traces of {getattr(self, '__name__', 'a tf.function')} are not saved, since it keeps only "
+                f"the newest {_MAX_PASSING} that calls made. Make those you need with get_concrete_function.",
+                stacklevel=1,
+            )
+
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
-        traces = [] if save_type == "checkpoint" else self._list_all_concrete_functions()
+        if save_type == "checkpoint":
+            return {}
+        self._warn_of_dropped_traces()
+        traces = self._list_all_concrete_functions()
         return {f"trace_{place}": concrete for place, concrete in enumerate(traces)}
 
     def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:

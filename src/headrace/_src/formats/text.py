@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from headrace._src.ops.csv_records import OpenQuote, is_number, split_fields
 from headrace._src.storage.compression import open_to_read
-from headrace._src.storage.lines import first_line, read_lines  # noqa: F401
+from headrace._src.storage.lines import first_line
 
 TITLE_ROWS = 20  # How far down a header is looked for.
 

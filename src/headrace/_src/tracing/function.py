@@ -327,10 +327,7 @@ class PolymorphicFunction:
             )
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
-        if save_type == "checkpoint":
-            return {}
-        self._warn_of_dropped_traces()
-        traces = self._list_all_concrete_functions()
+        traces = [] if save_type == "checkpoint" else self._list_all_concrete_functions()
         return {f"trace_{place}": concrete for place, concrete in enumerate(traces)}
 
     def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:

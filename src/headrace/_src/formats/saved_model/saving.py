@@ -226,6 +226,8 @@ class _Saver:
         if isinstance(node, PolymorphicFunction):
             proto.function.function_spec.fullargspec.CopyFrom(structures.encode_parameters(node._signature.python))
             proto.function.function_spec.input_signature.CopyFrom(structures.encode(node.input_signature))
+            if isinstance(node, PolymorphicFunction):
+                node._warn_of_dropped_traces()
             for concrete in node._list_all_concrete_functions():
                 try:
                     structures.encode(concrete.structured_input_signature)

@@ -3,7 +3,7 @@ import pytest
 
 import headrace
 from headrace._src.ops.tensor_list import Items
-from tests.ops.table import Case, checks, floats
+from tests.ops.table import Case, assert_close, checks, derivative, floats, run, trace
 
 InvalidArgument = headrace.errors.InvalidArgumentError
 
@@ -135,3 +135,9 @@ def test_items_behave_like_a_list_and_never_change(seed):
             index = int(rng.integers(len(model)))
             items, model[index] = items.replaced(index, step), step
     assert all(list(old) == contents for old, contents in history)
+
+
+def test_unset_items_leave_compiled_code_unset():
+    inputs = [headrace.constant(floats(4, 2))]
+    graph = trace(derivative(lambda x: split_and_join(headrace, x), inputs), inputs)
+    assert_close(run(graph, inputs, "native"), run(graph, inputs))

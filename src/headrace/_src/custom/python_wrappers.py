@@ -19,6 +19,7 @@ _HEAD = '''"""Typed functions for ops, written by `headrace build wrappers`."""
 from __future__ import annotations
 
 import collections.abc as _abc
+# mypy: disable-error-code="redundant-cast"
 import typing as _typing
 
 import headrace as _tf

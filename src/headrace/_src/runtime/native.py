@@ -86,9 +86,8 @@ class Lowered:
 
 def _as_list(model: Stacked, rows: Any, length: Any, *call: Any) -> Opaque:
     buffer, count = rows(*call), int(length(*call))
-    return TensorList(
-        [None if buffer is None else buffer[at, ...] for at in range(count)], model.element, model.declared
-    )
+    places = range(count) if model.places_set is None else model.places_set
+    return TensorList([buffer[at, ...] if at in places else None for at in range(count)], model.element, model.declared)
 
 
 class Native:

@@ -44,6 +44,14 @@ class Stacked(Opaque):
     bound: int
     rows: Array = None
     same: Array = None
+    only: tuple[Array, frozenset[int]] | None = None  # For these very rows, the only places that have been set.
+
+    @property
+    def places_set(self) -> frozenset[int] | None:
+        """Which items are set, if that is known. An unset one has no shape, though its row of zeros does."""
+        if self.item_shape is None:
+            return frozenset()
+        return self.only[1] if self.only and self.only[0] is self.rows else None
 
     @property
     def item_shape(self) -> Any:
@@ -72,7 +80,9 @@ class Stacked(Opaque):
         if isinstance(item, Opaque) or item.dtype != self.element.numpy:
             raise Unsupported("it has a list of lists, or an item of another type")
         rows = lift(self.buffer(item.shape, 1))
-        return replace(self, same=None, rows=p.dynamic_update_slice(rows, p.expand_dims(item, 0), _corner(index, rows)))
+        rows, places = p.dynamic_update_slice(rows, p.expand_dims(item, 0), _corner(index, rows)), self.places_set
+        known = places is not None and not p.traced(lower(index))
+        return replace(self, same=None, rows=rows, only=(rows, places | {int(index)}) if known else None)  # type: ignore[operator]
 
     def zeros_like(self) -> Stacked:
         return Stacked(self.element, merge(self.declared, self.item_shape), self.length, self.bound)

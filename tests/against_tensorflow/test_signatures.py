@@ -73,6 +73,7 @@ def test_ops_match_their_opdefs(observed):
 
 def test_only_tensorflows_names_are_public(observed):
     extra = public_api.describe(headrace).keys() - observed["api"].keys()
+    extra = {path for path in extra if not path.startswith("tf.tools.")}  # The one namespace that is ours alone.
     report(sorted(path for path in extra if ".raw_ops." not in path or not observed["ops"][path.rpartition(".")[2]]))
 
 

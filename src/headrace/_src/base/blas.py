@@ -11,7 +11,6 @@ import contextvars
 import ctypes
 import functools
 import itertools
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -20,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from headrace._src.base import forks
-from headrace._src.base.config import settings, this_thread
+from headrace._src.base.config import allowed_cores, settings, this_thread
 
 _LINKED = ("numpy._core._multiarray_umath", "scipy.linalg._fblas")  # Each may have a copy of its own.
 _BLOCK_WORK, _BLOCK_SIDE = 1 << 26, 256  # The fewest multiplications, and rows or columns, worth a thread.
@@ -106,7 +105,7 @@ def _share(compute: Callable[[Any], None], jobs: list[Any]) -> None:
         except BaseException as error:  # Ctrl-C too, which stops the other threads.
             failures.append(error)
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = allowed_cores()
     helpers = []
     with contextlib.suppress(RuntimeError):  # No more threads can start, so the others do their share.
         for _ in range(0 if this_thread.alone else min(settings.threads or cores, count) - 1):

@@ -29,6 +29,11 @@ def _listed(variable: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, os.environ.get(variable, "").split(","))))
 
 
+def allowed_cores() -> int:
+    """How many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def check_tier(tier: str) -> str:
     if tier not in TIERS:
         raise ValueError(f"The tier must be one of {', '.join(TIERS)}; got {tier!r}.")

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from headrace._src.api.config import is_op_determinism_enabled
 from headrace._src.base import dtypes, errors, source
+from headrace._src.base.config import allowed_cores
 from headrace._src.core.graph import FuncGraph
 from headrace._src.core.registry import REQUIRED, Attr, OpDef, op
 from headrace._src.core.tensor import Opaque
@@ -72,7 +72,7 @@ class Settings:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return allowed_cores()
 
 
 class Located(list):

@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from headrace._src.base.config import settings, this_thread
+from headrace._src.base.config import allowed_cores, settings, this_thread
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Target:
 
 def usable_cores() -> int:
     """Honours the process's CPU affinity and its cgroup's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = allowed_cores()
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):
             quota, period = map(
